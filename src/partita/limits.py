@@ -1,0 +1,16 @@
+"""The limits that docs/limits.md states. Each is far above what real models need."""
+
+MAX_RANK = 32
+"""Axes of one tensor."""
+
+MAX_STEPS = 1_000_000
+"""Operators and checks in one graph."""
+
+MAX_NESTING = 32
+"""Loops and branches inside one another."""
+
+MAX_FOLDED = 1 << 16
+"""Elements that constant folding may make, beyond those that the operands already hold."""
+
+MAX_TRACES = 64
+"""Compilations that one model keeps. The least recently used is dropped."""

@@ -1,0 +1,274 @@
+"""Symbolic integers in a polynomial normal form, and conditions on them.
+
+A size is an int, an atom, or a sum of products of atoms. Everything is interned, so `==` asks
+"is this the same expression?". Whether two sizes are *equal* is a question for `Facts`.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from partita.interning import Interned
+
+
+class Symbolic(Interned):
+    """What expressions and conditions have in common."""
+
+    @cached_property
+    def children(self) -> tuple[Symbolic, ...]:
+        return tuple(_symbolic_parts(self.fields))
+
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        return frozenset().union(*(child.variables for child in self.children))
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        """A sort key that puts a part before what contains it, and is the same in every run."""
+        depth = max((child.order[0] for child in self.children), default=0)
+        return depth + 1, _digest((type(self).__name__, self.fields))
+
+    def __repr__(self) -> str:
+        from partita.sym.printing import show
+
+        return show(self)
+
+
+def _symbolic_parts(fields: Iterable[Any]) -> Iterator[Symbolic]:
+    for field in fields:
+        if isinstance(field, Symbolic):
+            yield field
+        elif isinstance(field, tuple):
+            yield from _symbolic_parts(field)
+
+
+def _digest(value: Any) -> int:
+    if isinstance(value, Symbolic):
+        return hash(value.order)
+    if isinstance(value, tuple):
+        return hash(tuple(map(_digest, value)))
+    return zlib.crc32(ascii(value).encode())
+
+
+class Expr(Symbolic):
+    """An integer that is not known until the program runs."""
+
+    @cached_property
+    def terms(self) -> Terms:
+        raise NotImplementedError
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return self if other == 0 else total((self, other))
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        if other == 1:
+            return self
+        result: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in terms_of(other).items():
+                key = tuple(sorted(left + right, key=by_order)) if left and right else left + right
+                result[key] = result.get(key, 0) + a * b
+        return from_terms(result)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        from partita.sym.algebra import floordiv
+
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        from partita.sym.algebra import floordiv
+
+        return floordiv(other, self)
+
+    # A remainder has no atom of its own, so `m * (n // m) + n % m` cancels by plain arithmetic.
+    def __mod__(self, other: Size) -> Size:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - self * (other // self)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"whether {self} is zero is a question for Facts")
+
+
+class Atom(Expr):
+    """A factor that polynomial arithmetic does not look into."""
+
+    @cached_property
+    def terms(self) -> Terms:
+        return {(self,): 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sum(Expr):
+    items: tuple[tuple[Monomial, int], ...]
+
+    @cached_property
+    def terms(self) -> Terms:
+        return dict(self.items)
+
+
+class Variable(Atom):
+    name: str
+
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        return frozenset([self])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Symbol(Variable):
+    """A number bound during a call. One with a higher `serial` is bound later."""
+
+    name: str
+    serial: int
+    signed: bool
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        return 0, self.serial, _digest(self.fields)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Axis(Variable):
+    """A position in `range(extent)`."""
+
+    name: str
+    extent: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FloorDiv(Atom):
+    """Unspecified where the divisor is 0: a check or an empty loop must make that unreachable."""
+
+    dividend: Size
+    divisor: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Extremum(Atom):
+    kind: Literal["min", "max"]
+    members: tuple[Size, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Select(Atom):
+    condition: Predicate
+    if_true: Size
+    if_false: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Broadcast(Atom):
+    """The first member that is not 1, or else 1."""
+
+    members: tuple[Size, ...]
+
+
+class Predicate(Symbolic):
+    """A condition that is not known until the program runs."""
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"whether {self} holds is a question for Facts")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compare(Predicate):
+    """`value <relation> 0`."""
+
+    relation: Literal[">=", "==", "!="]
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Junction(Predicate):
+    kind: Literal["and", "or"]
+    members: tuple[Predicate, ...]
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+Condition: TypeAlias = bool | Predicate
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = Mapping[Monomial, int]
+
+
+def by_order(value: int | Symbolic) -> tuple[int, ...]:
+    return value.order if isinstance(value, Symbolic) else (-1, value)
+
+
+def by_degree(monomial: Monomial) -> tuple[Any, ...]:
+    """A monomial order, as polynomial division needs one."""
+    return len(monomial), [atom.order for atom in reversed(monomial)]
+
+
+def terms_of(size: Size) -> Terms:
+    if isinstance(size, Expr):
+        return size.terms
+    return {(): size} if size else {}
+
+
+def from_terms(terms: Terms) -> Size:
+    items = [item for item in terms.items() if item[1]]
+    if len(items) > 1:
+        items.sort(key=lambda item: by_degree(item[0]), reverse=True)
+    elif not items or not items[0][0]:
+        return items[0][1] if items else 0
+    elif items[0][1] == 1 and len(items[0][0]) == 1:
+        return items[0][0][0]
+    return Sum(tuple(items))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, coefficient in terms_of(size).items():
+            result[monomial] = result.get(monomial, 0) + coefficient
+    return from_terms(result)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def variables_of(*values: Size | Condition) -> frozenset[Variable]:
+    return frozenset().union(*(v.variables for v in values if isinstance(v, Symbolic)))
+
+
+def parts_of(*values: Size | Condition) -> list[Symbolic]:
+    """Every distinct subexpression, parts first."""
+    seen: dict[Symbolic, None] = {}
+
+    def visit(value: Symbolic) -> None:
+        if value not in seen:
+            for child in value.children:
+                visit(child)
+            seen[value] = None
+
+    for value in values:
+        if isinstance(value, Symbolic):
+            visit(value)
+    return list(seen)
