@@ -1,0 +1,139 @@
+"""The one way to change a graph: build it again, with rules that may replace each node.
+
+Building again runs every type rule and requires every check anew, so a rewrite can neither drop a
+check nor yield an ill-typed graph. With no rules it is the verifier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from partita.errors import FormatError
+from partita.graph.builder import Builder
+from partita.graph.control import Iteration, Part, branch, loop
+from partita.graph.ir import Check, Graph, Node, Op, map_sizes
+from partita.graph.prune import prune
+from partita.graph.structure import Branch, Loop, Read, Result
+from partita.sym import Size, Symbol, Variable, substitute, variables_of
+
+T = TypeVar("T")
+
+Rule = Callable[[Builder, Op, Sequence[Node]], Node | None]
+"""Given an op and its new operands: a node with the same value, or None to leave it."""
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule] = ()) -> Graph:
+    """`graph` with the rules applied, constants folded, equal nodes shared and dead ones gone."""
+    builder = Builder(share=True)
+    replay = Replay(builder, rules)
+    symbols = variables_of(*(size for node in graph.parameters for size in node.shape))
+    for symbol in sorted(symbols, key=lambda symbol: symbol.order):
+        replay.symbols[symbol] = builder.symbol(symbol.name)
+    arguments = [builder.parameter(n.origin.place, replay.sizes(n.type)) for n in graph.parameters]
+    results = replay.run(graph, arguments)
+    return prune(builder.finish(results, replay.sizes(graph.sizes)))
+
+
+def inline(
+    builder: Builder,
+    body: Graph,
+    arguments: Sequence[Node] = (),
+    symbols: Mapping[Any, Size] | None = None,
+) -> tuple[list[Node], tuple[Size, ...]]:
+    """Emit a region traced earlier in `builder`, with these values. Gives its results and sizes."""
+    replay = Replay(builder)
+    replay.symbols.update(symbols or {})
+    return replay.run(body, arguments), replay.sizes(body.sizes)
+
+
+class Replay:
+    """Emits the steps of an old graph into a builder."""
+
+    def __init__(self, builder: Builder, rules: Sequence[Rule] = ()) -> None:
+        self.builder, self.rules = builder, rules
+        self.nodes: dict[Node, Node] = {}
+        self.symbols: dict[Variable, Size] = {}
+        self._results: dict[Node, list[Node]] = {}
+
+    def sizes(self, value: T) -> T:
+        return map_sizes(value, lambda size: substitute(size, self.symbols))
+
+    def run(self, graph: Graph, arguments: Sequence[Node] = ()) -> list[Node]:
+        self.nodes.update(zip(graph.parameters, arguments, strict=True))
+        for step in graph.steps:
+            if isinstance(step, Check):
+                self.builder.check(self.sizes(step))
+            else:
+                with self.builder.at(step.origin):
+                    self._emit(step)
+        return [self.nodes.get(node, node) for node in graph.results]
+
+    def _emit(self, node: Node) -> None:
+        operands = [self.nodes.get(operand, operand) for operand in node.operands]
+        match node.op:
+            case Read(symbol):
+                value = self.builder.read(operands[0], symbol.name, signed=symbol.signed)
+                self.symbols[symbol] = value
+            case Loop():
+                self._keep_results(node, node.op, self._loop(node.op, operands))
+            case Branch(condition, first, second):
+                chosen = self.sizes(condition)
+                results = branch(
+                    self.builder, chosen, lambda: self.run(first), lambda: self.run(second)
+                )
+                self._keep_results(node, node.op, results)
+            case Result(position):
+                self.nodes[node] = self._results[node.operands[0]][position]
+            case _:
+                self.nodes[node] = self._apply_rules(self.sizes(node.op), operands)
+
+    def _apply_rules(self, op: Op, operands: Sequence[Node]) -> Node:
+        for rule in self.rules:
+            if (replacement := rule(self.builder, op, operands)) is not None:
+                return replacement
+        return self.builder.emit(op, *operands)
+
+    def _loop(self, op: Loop, initial: Sequence[Node]) -> list[Node]:
+        carried = len(initial)
+        # The loop builder makes the checks on its joins again, under their new symbols.
+        filled = {join.filled for join in op.joins}
+        steps = [s for s in op.body.steps if isinstance(s, Node) or not _mentions(s, filled)]
+
+        def body(index: Symbol, parameters: list[Node]) -> Iteration:
+            self.symbols[op.index] = index
+            self._bind_varying(op.varying, [p.shape for p in op.body.parameters], parameters)
+            results = self.run(replace(op.body, steps=tuple(steps)), parameters)
+            parts = [
+                Part(node, join.dim, self.sizes(join.shape))
+                for node, join in zip(results[carried:], op.joins, strict=True)
+            ]
+            return Iteration(results[:carried], parts, self.sizes(op.stop))
+
+        varying = [
+            (position, dim)
+            for position, parameter in enumerate(op.body.parameters)
+            for dim, size in enumerate(parameter.shape)
+            if size in op.varying
+        ]
+        results = loop(self.builder, self.sizes(op.count), initial, body, varying)
+        self.symbols.update({join.filled: self.sizes(join.shape[join.dim]) for join in op.joins})
+        return results
+
+    def _keep_results(self, node: Node, op: Loop | Branch, results: list[Node]) -> None:
+        self._bind_varying(op.varying, [type.shape for type in op.result_types], results)
+        self._results[node] = results
+
+    def _bind_varying(
+        self, varying: Sequence[Symbol], shapes: Sequence[Sequence[Size]], nodes: Sequence[Node]
+    ) -> None:
+        for shape, node in zip(shapes, nodes, strict=True):
+            if len(shape) != len(node.shape):
+                raise FormatError(f"a loop or a branch gives {node.type} for a shape of {shape}")
+            pairs = zip(shape, node.shape, strict=True)
+            self.symbols.update({old: new for old, new in pairs if old in varying})  # type: ignore[misc]
+
+
+def _mentions(check: Check, symbols: set[Symbol]) -> bool:
+    return not variables_of(check.condition).isdisjoint(symbols)
