@@ -1,0 +1,117 @@
+"""Operators that make a tensor from sizes and numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from partita import sym
+from partita.dtypes import BOOL, FLOAT32, FLOAT64, INT64, as_dtype, category, is_float
+from partita.errors import ArgumentError
+from partita.graph import Builder
+from partita.ops.arguments import as_dim, as_shape, as_size
+from partita.ops.arithmetic import ceil, where
+from partita.ops.calling import operator
+from partita.ops.primitives import Iota, Reshape
+from partita.ops.promotion import Operand, as_tensor, as_tensors, cast, expanded
+from partita.ops.tensor import Tensor
+from partita.sym import Size, say
+
+__all__ = [
+    "arange",
+    "full",
+    "full_like",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
+
+def positions(length: Size, builder: Builder, *, trailing: int = 0) -> Tensor:
+    """0 to `length`, shaped to run along the axis that has `trailing` axes after it."""
+    return Tensor(builder.emit(Iota(length)), builder).apply(Reshape((length, *[1] * trailing)))
+
+
+@operator
+def arange(
+    start: Operand,
+    end: Operand | None = None,
+    step: Operand = 1,
+    *,
+    dtype: Any = None,
+    builder: Builder,
+) -> Tensor:
+    """As `torch.arange`."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    if any(is_float(tensor.dtype) for tensor in as_tensors(bounds, builder)):
+        first, last, stride = (cast(t, FLOAT64) for t in as_tensors(bounds, builder))
+        count = as_size(cast(ceil((last - first) / stride), INT64), builder)
+        values = cast(positions(count, builder), FLOAT64) * stride + first
+        return cast(values, FLOAT32 if dtype is None else as_dtype(dtype))
+    low, high, by = (as_size(bound, builder) for bound in bounds)
+    builder.require(
+        sym.all_of(sym.ne(by, 0), sym.ge((high - low) * by, 0)),
+        say("arange cannot go from {} to {} in steps of {}", low, high, by, error=ArgumentError),
+    )
+    values = positions(-sym.floordiv(low - high, by), builder)
+    values = values if by == 1 else values * by
+    return cast(values if low == 0 else values + low, INT64 if dtype is None else as_dtype(dtype))
+
+
+@operator
+def full(shape: Any, fill_value: Operand, *, dtype: Any = None, builder: Builder) -> Tensor:
+    """As `torch.full`."""
+    value = as_tensor(fill_value, builder)
+    default = (BOOL, INT64, FLOAT32)[category(value.dtype)]
+    value = cast(value, default if dtype is None else as_dtype(dtype))
+    filled = expanded(Tensor(value.node, builder), as_shape(shape, builder))
+    return +filled if builder.is_eager else filled  # An array of its own, which can be written.
+
+
+@operator
+def zeros(*shape: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+    """As `torch.zeros`."""
+    return full(shape, 0, dtype=dtype, builder=builder)
+
+
+@operator
+def ones(*shape: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+    """As `torch.ones`."""
+    return full(shape, 1, dtype=dtype, builder=builder)
+
+
+@operator
+def full_like(x: Tensor, fill_value: Operand, *, dtype: Any = None) -> Tensor:
+    """As `torch.full_like`."""
+    return full(x.sizes, fill_value, dtype=x.dtype if dtype is None else dtype, builder=x.builder)
+
+
+@operator
+def zeros_like(x: Tensor, *, dtype: Any = None) -> Tensor:
+    """As `torch.zeros_like`."""
+    return full_like(x, 0, dtype=dtype)
+
+
+@operator
+def ones_like(x: Tensor, *, dtype: Any = None) -> Tensor:
+    """As `torch.ones_like`."""
+    return full_like(x, 1, dtype=dtype)
+
+
+def _diagonal_numbers(x: Tensor) -> Tensor:
+    rows, columns = x.sizes[as_dim(-2, x) :]
+    return positions(columns, x.builder) - positions(rows, x.builder, trailing=1)
+
+
+@operator
+def tril(x: Tensor, diagonal: Operand = 0) -> Tensor:
+    """As `torch.tril`."""
+    return where(_diagonal_numbers(x) <= diagonal, x, False)
+
+
+@operator
+def triu(x: Tensor, diagonal: Operand = 0) -> Tensor:
+    """As `torch.triu`."""
+    return where(_diagonal_numbers(x) >= diagonal, x, False)

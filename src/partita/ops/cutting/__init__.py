@@ -1,0 +1,1 @@
+"""Cutting a tensor, joining tensors and asking for sizes."""

@@ -1,0 +1,205 @@
+"""Operators that rearrange axes. All are views."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from partita import sym
+from partita.dtypes import BOOL, FLOAT64, INT64, is_float
+from partita.errors import ShapeError
+from partita.ops.arguments import Dims, as_dim, as_dims, as_shape
+from partita.ops.calling import alias, operator
+from partita.ops.primitives import Permute, Remap, Reshape
+from partita.ops.promotion import broadcast_all, cast, expanded
+from partita.ops.tensor import Tensor, lift
+from partita.sym import Shape, Size, product, say
+
+__all__ = [
+    "broadcast_tensors",
+    "broadcast_to",
+    "expand",
+    "flatten",
+    "flip",
+    "item",
+    "movedim",
+    "numel",
+    "permute",
+    "repeat",
+    "reshape",
+    "squeeze",
+    "tile",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+    "view",
+]
+
+
+def _is_placeholder(size: Size, x: Tensor) -> bool:
+    """Whether a size is -1. Where that cannot be asked, a negative size fails its check."""
+    condition = x.builder.facts.simplify(sym.eq(size, -1))
+    return x.builder.decide(condition) if x.builder.can_specialize else condition is True
+
+
+def inferred_shape(x: Tensor, source: Shape, shape: Shape) -> Shape:
+    """`shape` with its -1, if any, replaced so that it holds as many elements as `source`."""
+    open_dims = [dim for dim, size in enumerate(shape) if _is_placeholder(size, x)]
+    if not open_dims:
+        return shape
+    message = say("cannot reshape {} to {}", source, shape)
+    if len(open_dims) > 1:
+        raise ShapeError(f"{message.text()}: only one size may be -1")
+    before, after = shape[: open_dims[0]], shape[open_dims[0] + 1 :]
+    for size in before + after:
+        x.builder.require(
+            sym.ge(size, 1), say(message.template + ": -1 is ambiguous", source, shape)
+        )
+    # Sizes on both sides cancel, which keeps the quotient and its check simple.
+    have, given = Counter(source), Counter(before + after)
+    whole, part = product((have - given).elements()), product((given - have).elements())
+    x.builder.require(sym.divides(part, whole), message)
+    return (*before, sym.floordiv(whole, part), *after)
+
+
+@operator
+def reshape(x: Tensor, *shape: Any) -> Tensor:
+    """As `torch.reshape`. One size may be -1."""
+    return x.apply(Reshape(inferred_shape(x, x.sizes, as_shape(shape, x.builder))))
+
+
+@operator
+def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """As `torch.flatten`."""
+    x = x if x.ndim else x.apply(Reshape((1,)))
+    first, last, sizes = as_dim(start_dim, x), as_dim(end_dim, x) + 1, x.sizes
+    if first >= last:
+        raise ShapeError(f"flatten got start_dim {start_dim} after end_dim {end_dim}")
+    return x.apply(Reshape((*sizes[:first], product(sizes[first:last]), *sizes[last:])))
+
+
+@operator
+def unflatten(x: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
+    """As `torch.unflatten`."""
+    dim, own = as_dim(dim, x), x.sizes
+    parts = inferred_shape(x, own[dim : dim + 1], as_shape(sizes, x.builder))
+    message = say("cannot unflatten a length of {} into {}", own[dim], parts)
+    x.builder.require(sym.eq(product(parts), own[dim]), message)
+    return x.apply(Reshape((*own[:dim], *parts, *own[dim + 1 :])))
+
+
+@operator
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    """As `torch.unsqueeze`."""
+    dim = as_dim(dim, x, extra=1)
+    return x.apply(Reshape((*x.sizes[:dim], 1, *x.sizes[dim:])))
+
+
+@operator
+def squeeze(x: Tensor, dim: Dims = None) -> Tensor:
+    """As `torch.squeeze`. The result's rank depends on whether each size is 1."""
+    dims = as_dims(dim, x) if x.ndim else ()
+    return without_dims(x, [d for d in dims if x.builder.decide(sym.eq(x.sizes[d], 1))])
+
+
+def without_dims(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """`x` without the axes `dims`, each of which must have size 1."""
+    for dim in dims:
+        message = say("cannot drop dim {} of the shape {}: its size is not 1", dim, x.sizes)
+        x.builder.require(sym.eq(x.sizes[dim], 1), message)
+    return x.apply(Reshape(tuple(size for dim, size in enumerate(x.sizes) if dim not in dims)))
+
+
+@operator
+def permute(x: Tensor, *dims: Any) -> Tensor:
+    """As `torch.permute`."""
+    return x.apply(Permute(as_dims(dims, x)))
+
+
+@operator
+def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
+    """As `torch.transpose`."""
+    first, second, order = as_dim(dim0, x), as_dim(dim1, x), list(range(x.ndim))
+    order[first], order[second] = second, first
+    return x.apply(Permute(tuple(order)))
+
+
+@operator
+def movedim(x: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """As `torch.movedim`."""
+    sources, places = as_dims(source, x), as_dims(destination, x)
+    if len(sources) != len(places):
+        raise ShapeError(f"movedim got {len(sources)} sources for {len(places)} destinations")
+    order = [dim for dim in range(x.ndim) if dim not in sources]
+    for place, dim in sorted(zip(places, sources, strict=True)):
+        order.insert(place, dim)
+    return x.apply(Permute(tuple(order)))
+
+
+@operator
+def expand(x: Tensor, *shape: Any) -> Tensor:
+    """As `Tensor.expand`. A size of -1 keeps that axis."""
+    sizes = as_shape(shape, x.builder)
+    own = (-1,) * (len(sizes) - x.ndim) + x.sizes
+    if len(own) != len(sizes):
+        raise ShapeError(say("cannot expand {} to {}", x.sizes, sizes).text())
+    pairs = zip(own, sizes, strict=True)
+    return expanded(x, tuple(old if _is_placeholder(new, x) else new for old, new in pairs))
+
+
+@operator
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """As `torch.broadcast_tensors`."""
+    return tuple(broadcast_all(tensors))
+
+
+@operator
+def tile(x: Tensor, *repeats: Any) -> Tensor:
+    """As `torch.tile`."""
+    counts = as_shape(repeats, x.builder)
+    counts = (1,) * (x.ndim - len(counts)) + counts
+    pairs = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.sizes, strict=True))
+    spaced = x.apply(Reshape(tuple(n for _, size in pairs for n in (1, size))))
+    repeated = expanded(spaced, tuple(n for pair in pairs for n in pair))
+    return +repeated.apply(Reshape(tuple(count * size for count, size in pairs)))
+
+
+def remap(x: Tensor, shape: Shape, source_index: Callable[..., Sequence[Size]]) -> Tensor:
+    """The view of `x` whose element at `index` is the one at `source_index(*index)`."""
+    return x.apply(Remap(shape, tuple(source_index(*Remap.axes(shape)))))
+
+
+@operator
+def flip(x: Tensor, *dims: Any) -> Tensor:
+    """As `torch.flip`."""
+    flipped, sizes = as_dims(dims, x), x.sizes
+    return remap(
+        x, sizes, lambda *at: [sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(at)]
+    )
+
+
+@operator
+def numel(x: Tensor) -> Any:
+    """The number of elements, symbolic when traced."""
+    return lift(product(x.sizes), x.builder)
+
+
+@operator
+def item(x: Tensor) -> Any:
+    """The one element of `x`. When traced, an integer or a bool stays symbolic."""
+    scalar = x.apply(Reshape(()))
+    if (known := x.builder.value_of(scalar.node)) is not None:
+        return known.item()
+    if is_float(x.dtype):
+        return Tensor(cast(scalar, FLOAT64).node, x.builder, is_number=True)
+    value = x.builder.read(cast(scalar, INT64).node)
+    return lift(sym.ne(value, 0) if x.dtype == BOOL else value, x.builder)
+
+
+view = alias("view", reshape)
+broadcast_to = alias("broadcast_to", expand)
+repeat = alias("repeat", tile)
+alias("dim", lambda x: x.ndim)
+alias("expand_as", lambda x, other: expand(x, other.shape))
+alias("view_as", lambda x, other: reshape(x, other.shape))
