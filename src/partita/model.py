@@ -1,0 +1,151 @@
+"""A compiled model: what `jit`, `compile` and `load` return."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from partita import limits, pipeline
+from partita.arrays import is_array, is_torch, to_numpy, to_torch
+from partita.backends import Executable
+from partita.dtypes import INT64, Array
+from partita.errors import ArgumentError, Error, TraceError
+from partita.graph import Check, CheckFailed
+from partita.runtime.inputs import worded
+from partita.runtime.options import Options
+from partita.runtime.program import Call, Program, Source
+from partita.runtime.results import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class Compilation:
+    key: Hashable
+    program: Program
+    executable: Executable
+
+
+def _no_shortcut(*args: Any) -> Any:
+    return NotImplemented
+
+
+class Model:
+    """Call it with arrays, by position or by name. Any number of threads may do so at once."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options = source, options
+        self._compilations: list[Compilation] = []  # The most recently used is first.
+        self._shortcut: Callable[..., Any] = _no_shortcut
+        self._lock = threading.RLock()
+        if (ready := source.ahead_of_time()) is not None:
+            self._compile(*ready)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (result := self._shortcut(*args)) is not NotImplemented:
+            return result
+        return self._call(args, kwargs)
+
+    @property
+    def compilations(self) -> list[Compilation]:
+        """What is compiled so far, the most recently used first."""
+        return list(self._compilations)
+
+    @property
+    def _current(self) -> Compilation:
+        if not self._compilations:
+            raise TraceError(f"{self.source.name} is compiled on its first call; call it first")
+        return self._compilations[0]
+
+    @property
+    def checks(self) -> list[Check]:
+        """The conditions that each call is tested for."""
+        return list(self._current.program.graph.checks)
+
+    @property
+    def kernels(self) -> list[Any]:
+        """The kernels that a call launches, in order."""
+        plan = self._current.executable.plan
+        return [] if plan is None else list(plan.kernels)
+
+    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        call = self.source.bind(args, kwargs)
+        arrays = [self._as_array(call, position) for position in range(len(call.values))]
+        tried: list[Compilation] = []
+        while True:
+            compilation, is_new = self._candidate(call, arrays, tried)
+            try:
+                results, sizes = compilation.executable.run(arrays)
+                break
+            except CheckFailed as failure:
+                if is_new or not failure.check.is_guard:
+                    raise worded(failure, compilation.program.graph, arrays) from None
+            tried.append(compilation)
+        program = compilation.program
+        if compilation is not self._compilations[0]:
+            self._keep(compilation)
+        if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, arrays)):
+            if program.returns_results_as_they_are:
+                self._shortcut = compilation.executable.shortcut() or _no_shortcut
+        for position, result in program.writes:
+            _write(call.values[position], arrays[position], results[result])
+        deliver = to_torch if any(map(is_torch, call.values)) else _unchanged
+        symbols = dict(zip(program.symbols, sizes, strict=True))
+        return program.output.build(Outcome(arrays, results, symbols, deliver))
+
+    def _as_array(self, call: Call, position: int) -> Array:
+        value = call.values[position]
+        try:
+            if is_array(value) or isinstance(value, np.generic):
+                return to_numpy(value)
+            if type(value) is int and -(2**63) <= value < 2**63:
+                return np.array(value, INT64)
+            raise ArgumentError(f"expected an array or a 64-bit int, but got {value!r:.60}")
+        except Error as error:
+            known = (c.program.graph.parameters for c in self._compilations if c.key == call.key)
+            name = next((f'"{nodes[position].origin.place}"' for nodes in known), position)
+            raise type(error)(f"input {name}: {error}") from None
+
+    def _candidate(
+        self, call: Call, arrays: Sequence[Array], tried: Sequence[Compilation]
+    ) -> tuple[Compilation, bool]:
+        """A compilation that this call has not tried, and whether it was made for this call."""
+
+        def known() -> Compilation | None:
+            return next(
+                (c for c in self._compilations if c.key == call.key and c not in tried), None
+            )
+
+        if (found := known()) is None:
+            with self._lock:  # Threads that arrive together wait for one compilation.
+                if (found := known()) is None:
+                    return self._compile(call.key, self.source.translate(call, arrays)), True
+        return found, False
+
+    def _compile(self, key: Hashable, program: Program) -> Compilation:
+        compilation = Compilation(key, program, pipeline.build(program.graph, self.options))
+        self._keep(compilation)
+        return compilation
+
+    def _keep(self, compilation: Compilation) -> None:
+        with self._lock:
+            others = (c for c in self._compilations if c is not compilation)
+            self._compilations = [compilation, *others][: limits.MAX_TRACES]
+
+    def __repr__(self) -> str:
+        return f"<partita.Model {self.source.name}>"
+
+
+def _unchanged(array: Array) -> Array:
+    return array
+
+
+def _write(given: Any, array: Array, contents: Array) -> None:
+    """Change an input in place, as the source program does."""
+    target = given if isinstance(given, np.ndarray) else array
+    if not target.flags.writeable:
+        raise ArgumentError("the model changes one of its inputs in place, but that is read-only")
+    target[...] = contents

@@ -1,0 +1,1 @@
+"""What happens around compiled code on each call: arguments, results, memory and files."""

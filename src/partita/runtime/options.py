@@ -1,0 +1,40 @@
+"""The options of `jit`, `compile` and `load`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from partita.errors import ArgumentError
+
+PRECISIONS = ("float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int | None = None
+    """How many threads one call may use. None is every core that the process may run on."""
+    device: str = "cpu"
+    """The name of a back end."""
+    donate: Sequence[str] = ()
+    """Names of inputs whose memory a call may take over."""
+    precision: str = "float32"
+    """The precision at which float32 matrix products may read their operands."""
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Options:
+        if unknown := [name for name in given if name not in cls.__match_args__]:
+            known = ", ".join(cls.__match_args__)
+            raise ArgumentError(f"there is no option {unknown[0]!r}; the options are {known}")
+        donate = given.get("donate", ())
+        return cls(**{**given, "donate": (donate,) if isinstance(donate, str) else tuple(donate)})
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not (
+            isinstance(self.threads, Integral) and self.threads > 0
+        ):
+            raise ArgumentError(f"threads must be a positive integer, not {self.threads!r}")
+        if self.precision not in PRECISIONS:
+            raise ArgumentError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="the back end that the tests compile for")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
