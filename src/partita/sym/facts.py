@@ -94,9 +94,9 @@ class Facts:
     def simplify(self, value: Any) -> Any:
         if not isinstance(value, Symbolic):
             return value
-        if value not in self._simplified:
-            self._simplified[value] = self._simplify(value)
-        return self._simplified[value]
+        if (result := self._simplified.get(value)) is None:
+            result = self._simplified[value] = self._simplify(value)
+        return result
 
     def _simplify(self, value: Symbolic) -> Any:
         if value in self._known:
@@ -256,9 +256,10 @@ class Facts:
             self.assume(known)
 
 
-def _last_bound(size: Size) -> int:
-    """When the value becomes known. A size is never restated in terms of a later symbol."""
-    return max((v.serial for v in variables_of(size) if isinstance(v, Symbol)), default=-1)
+def _last_bound(size: Size) -> float:
+    """When the value becomes known. A size is never restated in terms of a later variable."""
+    times = (v.serial if isinstance(v, Symbol) else math.inf for v in variables_of(size))
+    return max(times, default=-1)
 
 
 def _shared_factors(dividend: Size, divisor: Size) -> list[Size]:
