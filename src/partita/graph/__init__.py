@@ -1,6 +1,6 @@
 """The tensor IR, with its builder, printer and rewrite driver."""
 
-from partita.graph.builder import Builder
+from partita.graph.builder import Builder, Rule, Rules
 from partita.graph.control import Iteration, Part, branch, loop
 from partita.graph.ir import (
     Check,
@@ -14,7 +14,7 @@ from partita.graph.ir import (
     sizes_in,
 )
 from partita.graph.prune import prune
-from partita.graph.rewrite import Rule, inline, rewrite
+from partita.graph.rewrite import Edits, Replay, inline, rewrite
 from partita.graph.structure import Branch, Constant, Join, Loop, Parameter, Read, Result, SizeValue
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Check",
     "CheckFailed",
     "Constant",
+    "Edits",
     "Graph",
     "Iteration",
     "Join",
@@ -33,8 +34,10 @@ __all__ = [
     "Parameter",
     "Part",
     "Read",
+    "Replay",
     "Result",
     "Rule",
+    "Rules",
     "SizeValue",
     "TensorType",
     "branch",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import cast
@@ -31,8 +31,13 @@ from partita.sym import (
     variables_of,
 )
 
+Rule = Callable[["Builder", Node], Node | None]
+"""Given a typed node that is about to be added: a node with the same value, or None to add it."""
 
-@dataclass
+Rules = Mapping[type[Op], Sequence[Rule]]
+
+
+@dataclass(eq=False)
 class Region:
     """A graph under construction."""
 
@@ -41,6 +46,11 @@ class Region:
     steps: list[Node | Check] = field(default_factory=list)
     symbols: set[Symbol] = field(default_factory=set)
     shared: dict[tuple[object, tuple[Node, ...]], Node] = field(default_factory=dict)
+    typed: dict[tuple[object, ...], tuple[Op, TensorType]] = field(default_factory=dict)
+
+    def learn(self, condition: Condition) -> None:
+        self.facts.assume(condition)
+        self.typed.clear()  # Still true, but perhaps no longer in their simplest form.
 
     def graph(self, results: Sequence[Node] = (), sizes: Sequence[Size] = ()) -> Graph:
         return Graph(tuple(self.parameters), tuple(self.steps), tuple(results), tuple(sizes))
@@ -51,7 +61,8 @@ class Builder:
 
     `share` makes equal nodes one node. `eager` folds everything, which runs operators at once.
     `example` gives the values of a graph's `sizes` on the call that is being traced; with it,
-    Python may take decisions that hold only for some calls.
+    Python may take decisions that hold only for some calls. `rules` see each node before it is
+    added, those that rules emit included.
     """
 
     def __init__(
@@ -60,8 +71,10 @@ class Builder:
         share: bool = False,
         eager: bool = False,
         example: Callable[[Graph], Sequence[int]] | None = None,
+        rules: Rules | None = None,
     ) -> None:
         self.origin = Origin()
+        self._rules = rules or {}
         self.is_eager = eager
         self._share, self._example = share, example
         self._regions = [Region(Facts())]
@@ -133,44 +146,65 @@ class Builder:
 
     def emit(self, op: Op, *operands: Node) -> Node:
         self._require_visible(operands)
-        types = [self.type_of(operand) for operand in operands]
-        result = map_sizes(op, self.facts.simplify).result_type(types, self)
-        op = map_sizes(op, self.facts.simplify)  # The type rule may have added facts.
-        result = _within_limits(TensorType(self.facts.shape(result.shape), result.dtype))
+        op, result = self._typed(op, operands)
         if (same := op.shortcut(operands, result)) is not None:
             if self.facts.same_shape(same.shape, result.shape):
                 return same
-        stored = self._stored_behind(op, operands, result)
+        if (node := self._find(op, operands)) is None:
+            node = self._simplest(Node(op, operands, result, self.origin))
+            if self._share:
+                self._regions[-1].shared[op, operands] = node
+        return node
+
+    def _typed(self, op: Op, operands: Sequence[Node]) -> tuple[Op, TensorType]:
+        """Runs the type rule, unless this region has already seen it on the same types."""
+        if isinstance(op, Constant):
+            return op, _within_limits(op.result_type((), self))
+        region, key = self._regions[-1], (op, *[operand.type for operand in operands])
+        if (known := region.typed.get(key)) is None:
+            simplify, types = region.facts.simplify, [self.type_of(node) for node in operands]
+            result = map_sizes(op, simplify).result_type(types, self)
+            # The op is simplified anew because the type rule may have added facts.
+            known = map_sizes(op, simplify), _within_limits(map_sizes(result, simplify))
+            region.typed[key] = known
+        return known
+
+    def _simplest(self, node: Node) -> Node:
+        op = node.op
+        for rule in self._rules.get(type(op), ()):
+            if (replacement := rule(self, node)) is not None:
+                return replacement
+        stored = self._stored_behind(op, node.operands, node.type)
         if stored is not None and not isinstance(op, Constant):
-            if self.is_eager or (not op.is_free and _worth_folding([result, *types], stored)):
+            if self.is_eager or (not op.is_free and _worth_folding(node, stored)):
                 with np.errstate(all="ignore"):
-                    folded = op.compute(*(cast(Array, self.value_of(node)) for node in operands))
+                    folded = op.compute(*(cast(Array, self.value_of(n)) for n in node.operands))
                 return self.constant(np.asarray(folded))
-        node = self._find(op, operands) or self.append(op, operands, result)
         if stored is not None and (op.is_free or isinstance(op, Constant)):
             self._stored[node] = stored
-        return node
+        return self._add(node)
 
     def append(self, op: Op, operands: Sequence[Node], type: TensorType) -> Node:
         """Add a node as it is, with no type rule. Only control flow needs this."""
         self._require_visible(operands)
+        return self._add(Node(op, tuple(operands), type, self.origin))
+
+    def _add(self, node: Node) -> Node:
         if len(self._owner) >= limits.MAX_STEPS:
             raise LimitError(f"the program has more than {limits.MAX_STEPS:,} operators")
-        node, region = Node(op, tuple(operands), type, self.origin), self._regions[-1]
+        region = self._owner[node] = self._regions[-1]
         region.steps.append(node)
-        self._owner[node] = region
-        if self._share and not op.regions:
-            region.shared[Read if isinstance(op, Read) else op, node.operands] = node
         return node
 
     def _find(self, op: object, operands: tuple[Node, ...]) -> Node | None:
-        key = (op, operands)
-        return next((r.shared[key] for r in self._regions if r.shared and key in r.shared), None)
+        for region in self._regions:
+            if region.shared and (node := region.shared.get((op, operands))):
+                return node
+        return None
 
     def _require_visible(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            owner = self._owner.get(node)
-            if not any(owner is region for region in self._regions):
+            if self._owner.get(node) not in self._regions:
                 raise TraceError(
                     f"a traced tensor (from {node.origin}) was used outside the function, "
                     "loop or branch that made it; return it from there instead"
@@ -178,7 +212,8 @@ class Builder:
 
     def type_of(self, node: Node) -> TensorType:
         """The node's type, restated with all that is known by now."""
-        return TensorType(self.facts.shape(node.shape), node.dtype)
+        shape = self.facts.shape(node.shape)
+        return node.type if shape == node.shape else TensorType(shape, node.dtype)
 
     def _stored_behind(self, op: Op, operands: Sequence[Node], result: TensorType) -> int | None:
         if isinstance(op, Constant):
@@ -206,12 +241,15 @@ class Builder:
         if earlier is not None and (signed or not earlier.op.binds[0].signed):
             return earlier.op.binds[0]
         op = Read(self.symbol(name, signed=signed))
-        self.append(op, (node,), op.result_type([self.type_of(node)], self))
+        read = self.append(op, (node,), op.result_type([self.type_of(node)], self))
+        if self._share:
+            self._regions[-1].shared[Read, (node,)] = read
         return op.symbol
 
     def require(self, condition: Condition, message: Message) -> None:
         """Prove `condition`, or else check it on every call. Either way it is a fact from here."""
-        self.check(Check(condition, message, self.origin))
+        if condition is not True:
+            self.check(Check(condition, message, self.origin))
 
     def check(self, check: Check) -> None:
         condition = self.facts.simplify(check.condition)
@@ -223,7 +261,7 @@ class Builder:
         self._regions[-1].steps.append(
             Check(condition, check.message, check.origin, check.is_guard)
         )
-        self.facts.assume(condition)
+        self._regions[-1].learn(condition)
 
     def decide(self, condition: Condition) -> bool:
         """Whether `condition` holds, for Python to act on."""
@@ -262,15 +300,15 @@ class Builder:
         message = say("this trace is for calls where {}", show(condition))
         self._regions[0].steps.append(Check(condition, message, self.origin, is_guard=True))
         for region in self._regions:
-            region.facts.assume(condition)
+            region.learn(condition)
 
     def require_shape(self, shape: Sequence[Size], operator: str) -> None:
         for size in shape:
             self.require(ge(size, 0), say("{} got a negative size in {}", operator, tuple(shape)))
 
 
-def _worth_folding(types: Sequence[TensorType], stored: int) -> bool:
-    largest = max(math.prod(cast(tuple[int, ...], type.shape)) for type in types)
+def _worth_folding(node: Node, stored: int) -> bool:
+    largest = max(math.prod(cast(tuple[int, ...], n.shape)) for n in (node, *node.operands))
     return largest <= stored + limits.MAX_FOLDED
 
 

@@ -10,9 +10,10 @@ Operands are nodes; everything else about an operator is a field of its `Op`.
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from partita.dtypes import Array, DType
@@ -97,10 +98,12 @@ class Node:
     def dtype(self) -> DType:
         return self.type.dtype
 
-    @cached_property
+    @property
     def dependencies(self) -> tuple[Node, ...]:
         """The operands, and the outer nodes that this node's regions read."""
-        return self.operands + tuple(n for region in self.op.regions for n in region.captures)
+        if not (regions := self.op.regions):
+            return self.operands
+        return self.operands + tuple(node for region in regions for node in region.captures)
 
     def __repr__(self) -> str:
         return f"<{self.op.name}: {self.type}>"
@@ -181,12 +184,12 @@ def map_sizes(value: T, change: Callable[[Any], Any]) -> T:
     if isinstance(value, Symbolic):
         result = change(value)
     elif isinstance(value, tuple):
-        result = tuple(map_sizes(item, change) for item in value)
-    elif _has_attributes(value):
-        old = vars(value)
-        new = {name: map_sizes(old[name], change) for name in value.__match_args__}  # type: ignore[attr-defined]
-        if any(item is not old[name] and item != old[name] for name, item in new.items()):
-            result = type(value)(**new)
+        items = [item if type(item) is int else map_sizes(item, change) for item in value]
+        result = value if all(map(operator.is_, items, value)) else tuple(items)
+    elif names := _attributes(value.__class__):
+        old = tuple([getattr(value, name) for name in names])
+        if (new := map_sizes(old, change)) is not old:
+            result = type(value)(*new)
     return result  # type: ignore[no-any-return]
 
 
@@ -197,9 +200,12 @@ def sizes_in(value: Any) -> Iterator[Symbolic]:
     elif isinstance(value, tuple):
         for item in value:
             yield from sizes_in(item)
-    elif _has_attributes(value):
-        yield from sizes_in(tuple(getattr(value, name) for name in value.__match_args__))
+    else:
+        for name in _attributes(value.__class__):
+            yield from sizes_in(getattr(value, name))
 
 
-def _has_attributes(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type | Graph | Origin)
+@cache
+def _attributes(kind: Any) -> tuple[str, ...]:
+    is_open = dataclasses.is_dataclass(kind) and kind not in (Graph, Origin)
+    return tuple(field.name for field in dataclasses.fields(kind)) if is_open else ()

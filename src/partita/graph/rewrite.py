@@ -11,23 +11,26 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from partita.errors import FormatError
-from partita.graph.builder import Builder
+from partita.graph.builder import Builder, Rules
 from partita.graph.control import Iteration, Part, branch, loop
-from partita.graph.ir import Check, Graph, Node, Op, map_sizes
+from partita.graph.ir import Check, Graph, Node, map_sizes
 from partita.graph.prune import prune
 from partita.graph.structure import Branch, Loop, Read, Result
 from partita.sym import Size, Symbol, Variable, substitute, variables_of
 
 T = TypeVar("T")
 
-Rule = Callable[[Builder, Op, Sequence[Node]], Node | None]
-"""Given an op and its new operands: a node with the same value, or None to leave it."""
+Edits = Mapping[Node, Callable[["Replay"], Node]]
+"""For some nodes of the old graph, how to build their values in another way.
+
+A rule sees only what stands before a node. An edit is planned with the whole graph in view.
+"""
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule] = ()) -> Graph:
-    """`graph` with the rules applied, constants folded, equal nodes shared and dead ones gone."""
-    builder = Builder(share=True)
-    replay = Replay(builder, rules)
+def rewrite(graph: Graph, rules: Rules | None = None, edits: Edits | None = None) -> Graph:
+    """`graph` under rules and edits, with constants folded, equal nodes shared, dead ones gone."""
+    builder = Builder(share=True, rules=rules)
+    replay = Replay(builder, edits)
     symbols = variables_of(*(size for node in graph.parameters for size in node.shape))
     for symbol in sorted(symbols, key=lambda symbol: symbol.order):
         replay.symbols[symbol] = builder.symbol(symbol.name)
@@ -51,22 +54,28 @@ def inline(
 class Replay:
     """Emits the steps of an old graph into a builder."""
 
-    def __init__(self, builder: Builder, rules: Sequence[Rule] = ()) -> None:
-        self.builder, self.rules = builder, rules
+    def __init__(self, builder: Builder, edits: Edits | None = None) -> None:
+        self.builder, self._edits = builder, edits or {}
         self.nodes: dict[Node, Node] = {}
         self.symbols: dict[Variable, Size] = {}
         self._results: dict[Node, list[Node]] = {}
 
     def sizes(self, value: T) -> T:
-        return map_sizes(value, lambda size: substitute(size, self.symbols))
+        return map_sizes(value, self._renamed)
+
+    def _renamed(self, size: Any) -> Any:
+        symbols = self.symbols
+        is_same = all(symbols.get(v, v) is v and isinstance(v, Symbol) for v in size.variables)
+        return size if is_same else substitute(size, symbols)
 
     def run(self, graph: Graph, arguments: Sequence[Node] = ()) -> list[Node]:
         self.nodes.update(zip(graph.parameters, arguments, strict=True))
-        for step in graph.steps:
-            if isinstance(step, Check):
-                self.builder.check(self.sizes(step))
-            else:
-                with self.builder.at(step.origin):
+        with self.builder.at(self.builder.origin):
+            for step in graph.steps:
+                if isinstance(step, Check):
+                    self.builder.check(self.sizes(step))
+                else:
+                    self.builder.origin = step.origin
                     self._emit(step)
         return [self.nodes.get(node, node) for node in graph.results]
 
@@ -86,14 +95,10 @@ class Replay:
                 self._keep_results(node, node.op, results)
             case Result(position):
                 self.nodes[node] = self._results[node.operands[0]][position]
-            case _:
-                self.nodes[node] = self._apply_rules(self.sizes(node.op), operands)
-
-    def _apply_rules(self, op: Op, operands: Sequence[Node]) -> Node:
-        for rule in self.rules:
-            if (replacement := rule(self.builder, op, operands)) is not None:
-                return replacement
-        return self.builder.emit(op, *operands)
+            case _ if edit := self._edits.get(node):
+                self.nodes[node] = edit(self)
+            case op:
+                self.nodes[node] = self.builder.emit(self.sizes(op), *operands)
 
     def _loop(self, op: Loop, initial: Sequence[Node]) -> list[Node]:
         carried = len(initial)

@@ -8,4 +8,7 @@ from partita.passes.decompose import decompose
 
 def optimise(graph: Graph, claims: Callable[[Node], bool]) -> Graph:
     """`graph` as a back end should get it: of primitives, and the composites that it `claims`."""
-    return decompose(rewrite(graph), claims)
+    graph = rewrite(graph)
+    while edits := decompose(graph, claims):
+        graph = rewrite(graph, None, edits)
+    return graph

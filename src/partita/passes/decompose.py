@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
-from partita.graph import Builder, Graph, Node, Op, Rule, rewrite
+from partita.graph import Edits, Graph, Node, Replay
 from partita.ops.composite import Composite
 
 
-def decompose(graph: Graph, claims: Callable[[Node], bool], rules: Sequence[Rule] = ()) -> Graph:
-    def expand(builder: Builder, op: Op, operands: Sequence[Node]) -> Node | None:
-        if not isinstance(op, Composite):
-            return None
-        whole = builder.emit(op, *operands)
-        return whole if whole.op != op or claims(whole) else op.expand(builder, operands)
+def decompose(graph: Graph, claims: Callable[[Node], bool]) -> Edits:
+    return {
+        step: partial(_expand, step.op, step.operands)
+        for step in graph.walk()
+        if isinstance(step, Node) and isinstance(step.op, Composite) and not claims(step)
+    }
 
-    def is_unclaimed(step: object) -> bool:
-        return isinstance(step, Node) and isinstance(step.op, Composite) and not claims(step)
 
-    while any(map(is_unclaimed, graph.walk())):  # A definition may use other composites.
-        graph = rewrite(graph, [expand, *rules])
-    return graph
+def _expand(op: Composite, operands: tuple[Node, ...], replay: Replay) -> Node:
+    return replay.sizes(op).expand(replay.builder, [replay.nodes[node] for node in operands])
