@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from partita.dtypes import INT64, is_integer
-from partita.errors import ArgumentError, ShapeError
+from partita.dtypes import INT64, is_float, is_integer
+from partita.errors import ArgumentError, DTypeError, ShapeError
 from partita.graph import Builder
 from partita.ops.primitives import Cast, Narrow, Reshape
 from partita.ops.tensor import Tensor
-from partita.sym import Expr, Shape, Size
+from partita.sym import Expr, Shape, Size, eq, say
 
 Dims = int | Sequence[int] | None
 
@@ -60,3 +60,38 @@ def as_dims(dims: Any, x: Tensor) -> tuple[int, ...]:
     if len(set(axes)) != len(axes):
         raise ShapeError(f"{x.builder.origin.operator} got the same dim twice in {dims}")
     return axes
+
+
+def one_of(value: Any, choices: Collection[str | None], parameter: str, builder: Builder) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        name, listed = builder.origin.operator, ", ".join(map(repr, choices))
+        raise ArgumentError(f"{name} needs `{parameter}` to be one of {listed}, not {value!r}")
+
+
+def require_rank(x: Tensor, least: int, most: int | None = None, subject: str = "an input") -> None:
+    if x.ndim < least or (most is not None and x.ndim > most):
+        limit = " or more" if most is None else f" to {most}" if most > least else ""
+        template = "{} needs {} of rank {}, but got the shape {}"
+        name = x.builder.origin.operator
+        raise ShapeError(say(template, name, subject, f"{least}{limit}", x.sizes).text())
+
+
+def require_sizes(x: Tensor, sizes: Shape, subject: str) -> None:
+    name = x.builder.origin.operator
+    message = say("{} needs {} of shape {}, but got {}", name, subject, sizes, x.sizes)
+    if x.ndim != len(sizes):
+        raise ShapeError(message.text())
+    for own, wanted in zip(x.sizes, sizes, strict=True):
+        x.builder.require(eq(own, wanted), message)
+
+
+def require_floats(x: Tensor) -> None:
+    if not is_float(x.dtype):
+        raise DTypeError(f"{x.builder.origin.operator} needs floats, but got {x.dtype}")
+
+
+def require_one_dtype(x: Tensor, *others: Tensor | None) -> None:
+    for other in others:
+        if other is not None and other.dtype != x.dtype:
+            name = x.builder.origin.operator
+            raise DTypeError(f"{name} needs one dtype, but got {x.dtype} and {other.dtype}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from partita import sym
@@ -13,13 +14,16 @@ from partita.ops.arithmetic import ceil, where
 from partita.ops.calling import operator
 from partita.ops.primitives import Iota, Reshape
 from partita.ops.promotion import Operand, as_tensor, as_tensors, cast, expanded
+from partita.ops.shapes import remap_axis
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
 
 __all__ = [
     "arange",
+    "eye",
     "full",
     "full_like",
+    "linspace",
     "ones",
     "ones_like",
     "tril",
@@ -32,6 +36,13 @@ __all__ = [
 def positions(length: Size, builder: Builder, *, trailing: int = 0) -> Tensor:
     """0 to `length`, shaped to run along the axis that has `trailing` axes after it."""
     return Tensor(builder.emit(Iota(length)), builder).apply(Reshape((length, *[1] * trailing)))
+
+
+def tabulate(
+    length: Size, rule: Callable[[Size], Size], greatest: Size, builder: Builder
+) -> Tensor:
+    """The vector of `rule(i)` for each i below `length`. Its values lie from 0 to `greatest`."""
+    return remap_axis(positions(greatest + 1, builder), 0, [length], rule)
 
 
 @operator
@@ -98,6 +109,31 @@ def zeros_like(x: Tensor, *, dtype: Any = None) -> Tensor:
 def ones_like(x: Tensor, *, dtype: Any = None) -> Tensor:
     """As `torch.ones_like`."""
     return full_like(x, 1, dtype=dtype)
+
+
+@operator
+def linspace(
+    start: Operand, end: Operand, steps: Size, *, dtype: Any = FLOAT32, builder: Builder
+) -> Tensor:
+    """As `torch.linspace`."""
+    first, last = (cast(bound, FLOAT64) for bound in as_tensors([start, end], builder))
+    count = as_size(steps, builder)
+    builder.require_shape([count], "linspace")
+    step, places = (last - first) / sym.maximum(count - 1, 1), positions(count, builder)
+    # Each half counts from its own end, so that both ends are exact.
+    rising = first + cast(places, FLOAT64) * step
+    falling = last - cast(count - 1 - places, FLOAT64) * step
+    values = where(places < sym.maximum(count // 2, 1), rising, falling)
+    return cast(values, FLOAT32 if dtype is None else as_dtype(dtype))
+
+
+@operator
+def eye(n: Size, m: Size | None = None, *, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+    """As `torch.eye`."""
+    rows, columns = as_shape([n, n if m is None else m], builder)
+    builder.require_shape([rows, columns], "eye")
+    is_diagonal = positions(rows, builder, trailing=1) == positions(columns, builder)
+    return cast(is_diagonal, FLOAT32 if dtype is None else as_dtype(dtype))
 
 
 def _diagonal_numbers(x: Tensor) -> Tensor:

@@ -11,25 +11,43 @@ import numpy as np
 from partita import sym
 from partita.dtypes import BOOL, INT64, is_integer
 from partita.errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from partita.ops.arguments import as_dim, as_int, as_size
+from partita.ops.arguments import as_dim, as_int, as_size, require_rank
 from partita.ops.arithmetic import maximum, minimum, where
 from partita.ops.calling import admit, operator
 from partita.ops.creation import positions, zeros
-from partita.ops.primitives import Concat, Gather, Narrow, Reshape, Scatter
-from partita.ops.promotion import as_tensors, broadcast_all, cast, elementwise, expanded
-from partita.ops.reductions import cumsum, reduce, sum
-from partita.ops.shapes import flatten, movedim, unsqueeze, without_dims
+from partita.ops.primitives import Concat, Gather, Narrow, Permute, Reshape, Scatter
+from partita.ops.primitives.views import replaced
+from partita.ops.promotion import (
+    as_tensors,
+    broadcast_all,
+    broadcast_shapes,
+    cast,
+    elementwise,
+    expanded,
+)
+from partita.ops.reductions import amax, cumsum, reduce, sum
+from partita.ops.shapes import at_least_1d, flatten, is_placeholder, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
 
-__all__ = ["embedding", "gather", "index_select", "masked_select", "nonzero", "select"]
+__all__ = [
+    "embedding",
+    "gather",
+    "index_select",
+    "masked_select",
+    "nonzero",
+    "one_hot",
+    "select",
+    "take",
+    "take_along_dim",
+]
 
 # Exporters write "to the end" as a number that no axis reaches.
 _UNREACHABLE = 2**62
 
 
-def slice_axis(x: Tensor, dim: int, start: Size | None, stop: Size | None, step: int = 1) -> Tensor:
-    """`x[start:stop:step]` along `dim`, with Python's clamping. The step is positive."""
+def slice_range(x: Tensor, dim: int, start: Size | None, stop: Size | None, step: int) -> Narrow:
+    """The part `start:stop:step` of the axis `dim`, with Python's clamping."""
     size, facts = x.sizes[dim], x.builder.facts
     if step <= 0:
         raise ArgumentError(f"a slice needs a positive step, but got {step}; flip reverses an axis")
@@ -42,17 +60,27 @@ def slice_axis(x: Tensor, dim: int, start: Size | None, stop: Size | None, step:
 
     first = 0 if start is None else clamped(start)
     last = size if stop is None else clamped(stop)
-    return x.apply(Narrow(dim, first, sym.ceildiv(sym.maximum(last - first, 0), step), step))
+    return Narrow(dim, first, sym.ceildiv(sym.maximum(last - first, 0), step), step)
+
+
+def slice_axis(x: Tensor, dim: int, start: Size | None, stop: Size | None, step: int = 1) -> Tensor:
+    """`x[start:stop:step]` along `dim`. The step is positive."""
+    return x.apply(slice_range(x, dim, start, stop, step))
+
+
+def select_range(x: Tensor, dim: int, index: Size) -> Narrow:
+    """The part of the axis `dim` that holds just `index`, which may count from the end."""
+    dim, index = as_dim(dim, x), as_size(index, x.builder)
+    size = x.sizes[dim]
+    _require_inside(x, index, index, size, -size)
+    return Narrow(dim, sym.select(sym.lt(index, 0), index + size, index), 1)
 
 
 @operator
 def select(x: Tensor, dim: int, index: Size) -> Tensor:
     """As `torch.select`."""
-    dim, index = as_dim(dim, x), as_size(index, x.builder)
-    size = x.sizes[dim]
-    _require_inside(x, index, index, size, -size)
-    start = sym.select(sym.lt(index, 0), index + size, index)
-    return without_dims(x.apply(Narrow(dim, start, 1)), [dim])
+    part = select_range(x, dim, index)
+    return without_dims(x.apply(part), [part.dim])
 
 
 def _require_inside(x: Tensor, low: Size, high: Size, size: Size, least: Size) -> None:
@@ -95,8 +123,7 @@ def take_along(x: Tensor, dim: int, index: Tensor, *, from_end: bool) -> Tensor:
 @operator
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `torch.index_select`."""
-    if index.ndim > 1:
-        raise ShapeError(f"index_select needs a vector of indices, but got rank {index.ndim}")
+    require_rank(index, 0, 1, "indices")
     return take_along(x, as_dim(dim, x), flatten(index), from_end=False)
 
 
@@ -106,24 +133,61 @@ def embedding(indices: Tensor, weight: Tensor) -> Tensor:
     return take_along(weight, as_dim(0, weight), indices, from_end=False)
 
 
+def own_positions(index: Tensor, dim: int) -> list[Tensor]:
+    """One tensor of positions per axis: `index` on `dim`, and elsewhere each element's own."""
+    return [
+        index
+        if axis == dim
+        else expanded(positions(size, index.builder, trailing=index.ndim - 1 - axis), index.sizes)
+        for axis, size in enumerate(index.sizes)
+    ]
+
+
 def positions_with(x: Tensor, dim: int, index: Tensor, *, from_end: bool) -> list[Tensor]:
-    """One tensor of positions per axis of `x`: `index` on `dim`, and elsewhere its own place."""
+    """`own_positions`, checked to lie in `x`."""
     name = x.builder.origin.operator
     message = say("{} got indices of shape {} for the shape {}", name, index.sizes, x.sizes)
     if index.ndim != x.ndim:
         raise ShapeError(message.text())
-    result = []
     for axis, size in enumerate(index.sizes):
         x.builder.require(axis == dim or sym.le(size, x.sizes[axis]), message)
-        result.append(expanded(positions(size, x.builder, trailing=x.ndim - 1 - axis), index.sizes))
-    result[dim] = checked_index(index, x.sizes[dim], from_end=from_end)
-    return result
+    return own_positions(checked_index(index, x.sizes[dim], from_end=from_end), dim)
 
 
 @operator
 def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `torch.gather`."""
-    return x.apply(Gather(), *positions_with(x, as_dim(dim, x), index, from_end=False))
+    x = at_least_1d(x)
+    places = positions_with(x, as_dim(dim, x), at_least_1d(index), from_end=False)
+    return x.apply(Gather(), *places).apply(Reshape(index.sizes))
+
+
+@operator
+def take(x: Tensor, index: Tensor) -> Tensor:
+    """As `torch.take`."""
+    return take_along(flatten(x), 0, index, from_end=True)
+
+
+@operator
+def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """As `torch.take_along_dim`."""
+    if dim is None:
+        return take(x, flatten(indices))
+    dim = as_dim(dim, x)
+    require_rank(indices, x.ndim, x.ndim, "indices")
+    others = broadcast_shapes([replaced(t.sizes, dim, 1) for t in (x, indices)], x.builder)
+    x, indices = (expanded(t, replaced(others, dim, t.sizes[dim])) for t in (x, indices))
+    return x.apply(Gather(), *positions_with(x, dim, indices, from_end=True))
+
+
+@operator
+def one_hot(x: Tensor, num_classes: Size = -1) -> Tensor:
+    """As `torch.nn.functional.one_hot`. With -1, the greatest class decides their number."""
+    classes = as_size(num_classes, x.builder)
+    if is_placeholder(classes, x) and is_integer(x.dtype):
+        classes = as_size(amax(x), x.builder) + 1
+    checked = unsqueeze(checked_index(x, classes, from_end=False), -1)
+    return cast(checked == positions(classes, x.builder), INT64)
 
 
 def true_positions(mask: Tensor) -> list[Tensor]:
@@ -161,26 +225,38 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return values.apply(Gather(), *true_positions(flags))
 
 
+def require_mask_fits(x: Tensor, dim: int, mask: Tensor) -> None:
+    own = x.sizes[dim : dim + mask.ndim]
+    message = say("a mask of shape {} does not fit {}", mask.sizes, own, error=BoundsError)
+    if not len(own) == mask.ndim > 0:
+        raise BoundsError(message.text())
+    for wanted, size in zip(own, mask.sizes, strict=True):
+        x.builder.require(sym.eq(wanted, size), message)
+
+
 def advanced_positions(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, list[Tensor]]:
-    """Indexing by tensors, where None skips an axis: a permuted `x`, and positions in that."""
+    """Indexing by tensors, where None skips an axis: `x`, and the positions on each of its axes."""
     chosen: dict[int, Tensor] = {}
     dim = 0
     for index in indices:
+        if not isinstance(index, Tensor | None):
+            raise ArgumentError(f"an index must be a tensor or None, but got {index!r}")
         if index is not None and index.dtype == BOOL:
-            own = x.sizes[dim : dim + index.ndim]
-            message = say("a mask of shape {} does not fit {}", index.sizes, own, error=BoundsError)
-            x.builder.require(len(own) == index.ndim > 0, message)
-            for wanted, size in zip(own, index.sizes, strict=True):
-                x.builder.require(sym.eq(wanted, size), message)
+            require_mask_fits(x, dim, index)
             chosen.update(enumerate(true_positions(index), dim))
             dim += index.ndim - 1
         elif index is not None:
             chosen[dim] = checked_index(index, x.sizes[as_dim(dim, x)], from_end=True)
         dim += 1
+    if not chosen:
+        raise ArgumentError(f"{x.builder.origin.operator} needs at least one tensor of indices")
     first = min(chosen)
-    if list(chosen) != list(range(first, first + len(chosen))):
-        x, first = movedim(x, list(chosen), list(range(len(chosen)))), 0
-    return x, positions_around(x, first, list(chosen.values()))
+    if list(chosen) == list(range(first, first + len(chosen))):
+        return x, positions_around(x, first, list(chosen.values()))
+    # The axes of indices that are not neighbours come first in the result.
+    order = (*chosen, *(dim for dim in range(x.ndim) if dim not in chosen))
+    places = positions_around(x.apply(Permute(order)), 0, list(chosen.values()))
+    return x, [places[order.index(dim)] for dim in range(x.ndim)]
 
 
 def _axes_used(key: Any) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from partita import sym
-from partita.errors import DTypeError, ShapeError
+from partita.errors import ShapeError
+from partita.ops.arguments import require_one_dtype, require_rank, require_sizes
 from partita.ops.calling import alias, operator
 from partita.ops.primitives import MatMul, Reshape
 from partita.ops.promotion import broadcast_shapes, expanded
@@ -11,7 +12,7 @@ from partita.ops.shapes import unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import product, say
 
-__all__ = ["bmm", "linear", "matmul", "mm"]
+__all__ = ["addmm", "bmm", "dot", "linear", "matmul", "mm", "outer"]
 
 
 @operator
@@ -20,9 +21,7 @@ def matmul(x: Tensor, other: Tensor) -> Tensor:
     message = say("{} cannot multiply {} by {}", x.builder.origin.operator, x.sizes, other.sizes)
     if not x.ndim or not other.ndim:
         raise ShapeError(message.text())
-    if x.dtype != other.dtype:
-        name = x.builder.origin.operator
-        raise DTypeError(f"{name} needs one dtype, but got {x.dtype} and {other.dtype}")
+    require_one_dtype(x, other)
     if other.ndim == 1:
         result = matmul(x, unsqueeze(other, 1))
         return without_dims(result, [result.ndim - 1])
@@ -41,8 +40,35 @@ def matmul(x: Tensor, other: Tensor) -> Tensor:
 @operator
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`."""
+    require_rank(weight, 1, 2, "a weight")
+    require_one_dtype(x, weight, bias)
     result = matmul(x, weight.T)
     return result if bias is None else result + expanded(bias, result.sizes)
+
+
+@operator
+def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """As `torch.addmm`. With a `beta` of 0, even a NaN in `x` is ignored."""
+    require_one_dtype(x, mat1)
+    result = matmul(mat1, mat2)
+    result, x = result if alpha == 1 else result * alpha, expanded(x, result.sizes)
+    return result if beta == 0 else result + (x if beta == 1 else x * beta)
+
+
+@operator
+def dot(x: Tensor, other: Tensor) -> Tensor:
+    """As `torch.dot`."""
+    require_rank(x, 1, 1)
+    require_sizes(other, x.sizes, "a second vector")
+    return matmul(x, other)
+
+
+@operator
+def outer(x: Tensor, other: Tensor) -> Tensor:
+    """As `torch.outer`."""
+    require_rank(x, 1, 1)
+    require_rank(other, 1, 1)
+    return unsqueeze(x, 1) * other
 
 
 mm = alias("mm", matmul)

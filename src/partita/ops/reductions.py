@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from partita import sym
 from partita.dtypes import BOOL, INT64, DType, as_dtype, computed_in, is_float
-from partita.errors import DTypeError
 from partita.ops import arithmetic
-from partita.ops.arguments import Dims, as_dim, as_dims
+from partita.ops.arguments import Dims, as_dim, as_dims, require_floats
 from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, sqrt, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions
@@ -35,6 +35,7 @@ __all__ = [
     "std",
     "sum",
     "var",
+    "vector_norm",
 ]
 
 
@@ -67,11 +68,6 @@ def _total_dtype(x: Tensor, dtype: Any) -> DType:
     return x.dtype if is_float(x.dtype) else INT64
 
 
-def _require_floats(x: Tensor) -> None:
-    if not is_float(x.dtype):
-        raise DTypeError(f"{x.builder.origin.operator} needs floats, but got {x.dtype}")
-
-
 @operator
 def sum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """As `torch.sum`."""
@@ -90,14 +86,14 @@ def prod(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = Non
 def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """As `torch.mean`."""
     x = x if dtype is None else cast(x, as_dtype(dtype))
-    _require_floats(x)
+    require_floats(x)
     return cast(sum(cast(x, computed_in(x.dtype)), dim, keepdim) / _count(x, dim), x.dtype)
 
 
 @operator
 def var(x: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False) -> Tensor:
     """As `torch.var`."""
-    _require_floats(x)
+    require_floats(x)
     wide = cast(x, computed_in(x.dtype))
     deviation = wide - mean(wide, dim, keepdim=True)
     freedom = arithmetic.sub(_count(x, dim), correction, builder=x.builder)
@@ -191,6 +187,22 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     peak = where(isinf(peak), 0, peak)
     result = log(sum(exp(x - peak), dim, keepdim=True)) + peak
     return result if keepdim else without_dims(result, _reduced_dims(x, dim))
+
+
+@operator
+def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """As `torch.linalg.vector_norm`."""
+    require_floats(x)
+    if isinstance(ord, sym.Expr):
+        ord = x.builder.specialize(ord)
+    sizes = abs(cast(x, computed_in(x.dtype)))
+    if math.isinf(ord):
+        result = _extreme("maximum" if ord > 0 else "minimum", sizes, dim, keepdim)
+    elif ord == 0:
+        result = sum(sizes != 0, dim, keepdim)
+    else:
+        result = sum(sizes**ord, dim, keepdim) ** (1 / ord)
+    return cast(result, x.dtype)
 
 
 def _scan(combine: str, x: Tensor, dim: int, dtype: Any) -> Tensor:

@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 
-def _is_placeholder(size: Size, x: Tensor) -> bool:
+def is_placeholder(size: Size, x: Tensor) -> bool:
     """Whether a size is -1. Where that cannot be asked, a negative size fails its check."""
     condition = x.builder.facts.simplify(sym.eq(size, -1))
     return x.builder.decide(condition) if x.builder.can_specialize else condition is True
@@ -45,7 +45,7 @@ def _is_placeholder(size: Size, x: Tensor) -> bool:
 
 def inferred_shape(x: Tensor, source: Shape, shape: Shape) -> Shape:
     """`shape` with its -1, if any, replaced so that it holds as many elements as `source`."""
-    open_dims = [dim for dim, size in enumerate(shape) if _is_placeholder(size, x)]
+    open_dims = [dim for dim, size in enumerate(shape) if is_placeholder(size, x)]
     if not open_dims:
         return shape
     message = say("cannot reshape {} to {}", source, shape)
@@ -69,10 +69,15 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
     return x.apply(Reshape(inferred_shape(x, x.sizes, as_shape(shape, x.builder))))
 
 
+def at_least_1d(x: Tensor) -> Tensor:
+    """PyTorch's operators mostly treat a scalar as a vector of one element."""
+    return x if x.ndim else x.apply(Reshape((1,)))
+
+
 @operator
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """As `torch.flatten`."""
-    x = x if x.ndim else x.apply(Reshape((1,)))
+    x = at_least_1d(x)
     first, last, sizes = as_dim(start_dim, x), as_dim(end_dim, x) + 1, x.sizes
     if first >= last:
         raise ShapeError(f"flatten got start_dim {start_dim} after end_dim {end_dim}")
@@ -145,7 +150,7 @@ def expand(x: Tensor, *shape: Any) -> Tensor:
     if len(own) != len(sizes):
         raise ShapeError(say("cannot expand {} to {}", x.sizes, sizes).text())
     pairs = zip(own, sizes, strict=True)
-    return expanded(x, tuple(old if _is_placeholder(new, x) else new for old, new in pairs))
+    return expanded(x, tuple(old if is_placeholder(new, x) else new for old, new in pairs))
 
 
 @operator
@@ -168,6 +173,18 @@ def tile(x: Tensor, *repeats: Any) -> Tensor:
 def remap(x: Tensor, shape: Shape, source_index: Callable[..., Sequence[Size]]) -> Tensor:
     """The view of `x` whose element at `index` is the one at `source_index(*index)`."""
     return x.apply(Remap(shape, tuple(source_index(*Remap.axes(shape)))))
+
+
+def remap_axis(x: Tensor, dim: int, sizes: Sequence[Size], source: Callable[..., Size]) -> Tensor:
+    """The view of `x` with axes of `sizes` in place of `dim`, which is read at `source(*index)`."""
+    end = dim + len(sizes)
+    shape = (*x.sizes[:dim], *sizes, *x.sizes[dim + 1 :])
+    return remap(x, shape, lambda *at: (*at[:dim], source(*at[dim:end]), *at[end:]))
+
+
+def along(vector: Tensor, dim: int, rank: int) -> Tensor:
+    """`vector` shaped to run along the axis `dim` of a tensor of `rank`."""
+    return vector.apply(Reshape((*vector.sizes, *[1] * (rank - 1 - dim))))
 
 
 @operator
