@@ -14,3 +14,9 @@ MAX_FOLDED = 1 << 16
 
 MAX_TRACES = 64
 """Compilations that one model keeps. The least recently used is dropped."""
+
+MAX_PIECES = 1_000_000
+"""Pieces of one cut."""
+
+MAX_TRACED_PIECES = 100_000
+"""Pieces that Python takes one by one while tracing. `map` and `fold` do not."""

@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -48,7 +49,7 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
             if not isinstance(given.get(parameter), Tensor | None | tuple):
                 kind = type(given[parameter]).__name__
                 raise ArgumentError(f"{name} needs a tensor for `{parameter}`, but got {kind}")
-        with builder.at(Origin(name, caller())):
+        with operating(name, builder):
             return definition(*args, **kwargs)
 
     @functools.wraps(definition)
@@ -61,6 +62,11 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
 
     METHODS[name] = call
     return call
+
+
+def operating(name: str, builder: Builder) -> AbstractContextManager[None]:
+    """Puts new steps down to `name` at the user's line, unless another operator is calling it."""
+    return builder.at(builder.origin if builder.origin.operator else Origin(name, caller()))
 
 
 def alias(name: str, original: Callable[..., R]) -> Callable[..., R]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 from partita.dtypes import Array
 from partita.graph import Op, map_sizes
+from partita.partition import Listed, Partition, index_keys
 from partita.sym import Condition, Size, Symbol, evaluate
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -19,6 +23,10 @@ class Outcome:
     results: Sequence[Array]
     symbols: Mapping[Symbol, int]
     deliver: Callable[[Array], Any]
+
+    def known(self, value: T) -> T:
+        """`value` with this run's ints in place of its symbolic sizes."""
+        return map_sizes(value, lambda size: evaluate(size, self.symbols))
 
 
 @dataclass(frozen=True)
@@ -38,11 +46,56 @@ class ArrayOutput(Output):
     def array(self, outcome: Outcome) -> Array:
         array: Array = getattr(outcome, self.source)[self.position]
         for view in self.views:
-            array = map_sizes(view, lambda size: evaluate(size, outcome.symbols)).compute(array)
+            array = outcome.known(view).compute(array)
         return array
 
     def build(self, outcome: Outcome) -> Any:
         return outcome.deliver(self.array(outcome))
+
+
+@dataclass(frozen=True)
+class CutOutput(Output):
+    """A list of views of `whole`. Where tensors hold the starts and lengths, `partition` is those."""
+
+    whole: ArrayOutput
+    dim: int
+    partition: Partition | tuple[ArrayOutput, ArrayOutput]
+    drops_axis: bool = False
+
+    def build(self, outcome: Outcome) -> Any:
+        if isinstance(self.partition, Partition):
+            partition = outcome.known(self.partition)
+        else:
+            partition = Listed(*(column.array(outcome).tolist() for column in self.partition))
+        whole, keys = self.whole.array(outcome), index_keys(partition, self.dim, self.drops_axis)
+        return [outcome.deliver(whole[key]) for key in keys]
+
+
+@dataclass(frozen=True)
+class MappedOutput(Output):
+    """A list of `count` values, each built by `item` from one array of every column.
+
+    A column is two results: the arrays' elements end to end, and their shapes as rows.
+    """
+
+    count: Size
+    columns: tuple[tuple[int, int], ...]
+    item: Output
+
+    def build(self, outcome: Outcome) -> Any:
+        results = outcome.results
+        columns = [_unpacked(results[values], results[shapes]) for values, shapes in self.columns]
+        return [
+            self.item.build(replace(outcome, results=[next(column) for column in columns]))
+            for _ in range(evaluate(self.count, outcome.symbols))
+        ]
+
+
+def _unpacked(values: Array, shapes: Array) -> Iterator[Array]:
+    stop = 0
+    for shape in shapes.tolist():
+        start, stop = stop, stop + math.prod(shape)
+        yield values[start:stop].reshape(shape)
 
 
 @dataclass(frozen=True)
