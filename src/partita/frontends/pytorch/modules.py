@@ -1,0 +1,262 @@
+"""An `nn.Module` as a source. It is exported again for a call that an export's guards exclude."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils import _pytree as pytree
+
+from partita.arrays import is_array
+from partita.dtypes import Array
+from partita.errors import ArgumentError, Error, ShapeError, UnsupportedError
+from partita.frontends.pytorch import table
+from partita.frontends.pytorch.decompositions import size_obliviously
+from partita.frontends.pytorch.recorded import place_in
+from partita.frontends.pytorch.translation import Input, Translator, declare
+from partita.frontends.specs import Dim, Spec
+from partita.frontends.tracing import example_sizes
+from partita.graph import Builder
+from partita.runtime.program import Call, Program
+
+_EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0))
+"""The sizes to export at when only specs are given: (the first, the step from name to name)."""
+
+_LEAST_DYNAMIC = (0, 2, math.inf)
+"""The least size that stays dynamic. Each is tried in turn until an export serves the call."""
+
+
+class Arguments:
+    """One call's arguments as leaves. `inputs` has one entry for each."""
+
+    def __init__(self, signature: inspect.Signature, args: Any, kwargs: Any) -> None:
+        bound = signature.bind(*args, **kwargs)
+        found, self.structure = pytree.tree_flatten_with_path(dict(bound.arguments))
+        self.signature = signature
+        self.leaves = {_label(signature, path): leaf for path, leaf in found}
+
+    def rebuild(self, leaves: Sequence[Any]) -> inspect.BoundArguments:
+        return inspect.BoundArguments(self.signature, pytree.tree_unflatten(leaves, self.structure))
+
+
+def _label(signature: inspect.Signature, path: Any) -> str:
+    if signature.parameters[path[0].key].kind is inspect.Parameter.VAR_KEYWORD:
+        path = path[1:]
+    return str(path[0].key) + pytree.keystr(path[1:])
+
+
+class _Flattened(nn.Module):
+    """The module as a function of its leaves, which first tells PyTorch what the specs declare."""
+
+    def __init__(self, module: nn.Module, arguments: Arguments, inputs: Sequence[Input]) -> None:
+        super().__init__()
+        self.module, self.arguments, self.inputs = module, arguments, inputs
+
+    def forward(self, *values: Any) -> Any:
+        remaining, leaves, sizes = iter(values), list[Any](), dict[str, Any]()
+        for given in self.inputs:
+            leaves.append(next(remaining) if given.is_parameter else given.kind)
+            for dim, axis in enumerate(given.kind.shape if isinstance(given.kind, Spec) else ()):
+                if isinstance(axis, Dim):
+                    size = leaves[-1].size(dim)
+                    torch._check(size == sizes.setdefault(axis.name, size))
+                    torch._check(size >= axis.min)
+                    torch._check(axis.max is None or size <= axis.max)
+                    torch._check(size % axis.multiple_of == 0)
+        bound = self.arguments.rebuild(leaves)
+        return self.module(*bound.args, **bound.kwargs)
+
+
+class ModuleSource:
+    def __init__(self, module: nn.Module, inputs: Any) -> None:
+        self.name, self._translator = type(module).__name__, Translator(can_export=True)
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UnsupportedError("a TorchScript module cannot be exported; pass the original")
+        module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
+        self._signature, self._module = inspect.signature(module.forward), _frozen_copy(module)
+        for tensor in filter(table.is_ordinary, _tensors_in(self._module)):
+            self._translator.snapshot.array(tensor, is_ours=True)
+        args = inputs if isinstance(inputs, list | tuple) else [inputs]
+        self._declared = self._arguments(*(((), inputs) if _is_named(inputs) else (args, {})))
+        self._kinds = {
+            name: _spec_of(name, leaf) if is_array(leaf) else leaf
+            for name, leaf in self._declared.leaves.items()
+            if is_array(leaf) or isinstance(leaf, Spec) or leaf is int
+        }
+        self._key = self._key_of(self._declared)
+        bound = self._declared.rebuild(list(self._declared.leaves))
+        self._is_flat = not bound.kwargs and list(bound.args) == list(self._kinds)
+
+    def _arguments(self, args: Any, kwargs: Any) -> Arguments:
+        try:
+            return Arguments(self._signature, args, dict(kwargs))
+        except TypeError as error:
+            raise ArgumentError(f"{self.name}: {error}") from None
+
+    def _key_of(self, arguments: Arguments) -> Hashable:
+        fixed = [leaf for name, leaf in arguments.leaves.items() if name not in self._kinds]
+        for leaf in fixed:
+            if not isinstance(leaf, Hashable):
+                raise ArgumentError(f"{self.name} got an unhashable {type(leaf).__name__}")
+        # Floats go by text, as 0.0 equals -0.0 and NaN equals nothing.
+        values = ((type(leaf), repr(leaf) if isinstance(leaf, float) else leaf) for leaf in fixed)
+        return *arguments.leaves, *values
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        hidden = self._translator.hidden.values()
+        if self._is_flat and not kwargs and len(args) == len(self._kinds):
+            return Call(self._key, [*args, *hidden], self._declared)
+        arguments = self._arguments(args, kwargs)
+        given = [n for n, leaf in arguments.leaves.items() if n in self._kinds or is_array(leaf)]
+        if set(given) != set(self._kinds):
+            wanted, got = (", ".join(map(repr, names)) for names in (self._kinds, given))
+            raise ArgumentError(f"{self.name} was compiled for the inputs {wanted}, but got {got}")
+        values = [arguments.leaves[name] for name in given]
+        return Call(self._key_of(arguments), values + hidden, arguments)
+
+    def ahead_of_time(self) -> tuple[Hashable, Program]:
+        inputs, failures = self._inputs(self._declared), []
+        leaves = [self._declared.leaves[name] for name in self._kinds]
+        for first, step in _EXAMPLE_SIZES[: 1 if all(map(is_array, leaves)) else None]:
+            try:
+                return self._key, self._program(
+                    self._declared, inputs, _examples(leaves, first, step)
+                )
+            except ShapeError as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    def translate(self, call: Call, arrays: Sequence[Array]) -> Program:
+        inputs, examples = self._inputs(call.context), arrays[: len(self._kinds)]
+        builder = Builder()
+        declare(builder, inputs, None)
+        example_sizes(examples)(builder.finish(()))  # Refuses a call that the specs exclude.
+        return self._program(call.context, inputs, examples)
+
+    def _inputs(self, arguments: Arguments) -> list[Input]:
+        return [Input(name, self._kinds.get(name, leaf)) for name, leaf in arguments.leaves.items()]
+
+    def _program(
+        self, arguments: Arguments, inputs: Sequence[Input], examples: Sequence[Any]
+    ) -> Program:
+        parameters = [given for given in inputs if given.is_parameter]
+        flattened, tried = _Flattened(self._module, arguments, inputs), list[Any]()
+        for least in _LEAST_DYNAMIC:
+            pairs = zip(parameters, examples, strict=True)
+            if (axes := tuple(_dynamic_axes(p.kind, x, least) for p, x in pairs)) in tried:
+                continue
+            tried.append(axes)
+            try:
+                program = self._export(flattened, parameters, examples, axes)
+                return self._translator.translate(program, parameters, examples)
+            except ShapeError as error:
+                failure = error
+        raise failure
+
+    def _export(
+        self, module: nn.Module, parameters: Sequence[Input], examples: Sequence[Any], axes: Any
+    ) -> ExportedProgram:
+        blanks = tuple(
+            int(x) if p.kind is int else torch.empty(x.shape, dtype=getattr(torch, x.dtype.name))
+            for p, x in zip(parameters, map(_typed, parameters, examples), strict=True)
+        )
+        try:
+            with torch.no_grad(), size_obliviously():
+                return torch.export.export(module, blanks, dynamic_shapes=(axes,) if axes else None)
+        except GuardOnDataDependentSymNode as error:
+            raise UnsupportedError(
+                f"{self.name} takes a decision in Python that depends on a tensor's values\n"
+                f"  at {place_in(error)}\n"
+                '  use torch.cond or torch.where, or torch.compile(module, backend="partita")'
+            ) from error
+        except Error:
+            raise
+        except Exception as error:  # The module's own code may raise anything.
+            shown = (
+                f"{p.name} {x if p.kind is int else tuple(x.shape)}"
+                for p, x in zip(parameters, blanks, strict=True)
+            )
+            reason = next(iter(str(error).strip().splitlines()), "")
+            raise ShapeError(
+                f"{self.name} could not be exported for {', '.join(shown)}: "
+                f"{type(error).__name__}: {reason}\n  at {place_in(error)}"
+            ) from error
+
+
+def _typed(parameter: Input, example: Any) -> Any:
+    """An array of no memory with the example's shape and the parameter's dtype."""
+    if parameter.kind is int:
+        return example
+    return np.broadcast_to(np.zeros((), parameter.kind.dtype), tuple(example.shape))
+
+
+def _is_named(inputs: Any) -> bool:
+    return isinstance(inputs, Mapping)
+
+
+def _spec_of(name: str, example: Any) -> Spec:
+    return Spec([f"{name}.size({dim})" for dim in range(example.ndim)], example.dtype)
+
+
+def _dynamic_axes(kind: Any, example: Any, least: float) -> Any:
+    automatic = torch.export.Dim.AUTO
+    if kind is int:
+        return automatic if abs(int(example)) >= least else None
+    pairs = enumerate(zip(kind.shape, example.shape, strict=True))
+    return {dim: automatic for dim, (axis, n) in pairs if isinstance(axis, Dim) and n >= least}
+
+
+def _examples(leaves: Sequence[Any], first: int, step: int) -> list[Any]:
+    """Something with a shape for each spec. Each name gets a size that all of its bounds allow."""
+    dims: dict[str, list[Dim]] = {}
+    for axis in (axis for leaf in leaves if isinstance(leaf, Spec) for axis in leaf.shape):
+        if isinstance(axis, Dim):
+            dims.setdefault(axis.name, []).append(axis)
+    sizes = {}
+    for wanted, (name, bounds) in zip(itertools.count(first, step), dims.items(), strict=False):
+        unit = math.lcm(*(dim.multiple_of for dim in bounds))
+        size = math.ceil(max(wanted, *(dim.min + 1 for dim in bounds)) / unit) * unit
+        sizes[name] = min([size, *(d.max // unit * unit for d in bounds if d.max is not None)])
+
+    def example(leaf: Any) -> Any:
+        if isinstance(leaf, Spec):
+            shape = [sizes[axis.name] if isinstance(axis, Dim) else axis for axis in leaf.shape]
+            return np.broadcast_to(0, shape)
+        return first if leaf is int else leaf
+
+    return list(map(example, leaves))
+
+
+def _attributes(module: nn.Module) -> Iterator[Any]:
+    for part in module.modules():
+        yield from pytree.tree_leaves(vars(part))
+
+
+def _tensors_in(module: nn.Module) -> Iterator[torch.Tensor]:
+    return (value for value in _attributes(module) if isinstance(value, torch.Tensor))
+
+
+def _frozen_copy(module: nn.Module) -> nn.Module:
+    """A copy that later changes to the module's weights and attributes do not reach.
+
+    It shares other objects, such as locks and tokenizers, which may not allow copying.
+    """
+    shared: dict[int, Any] = {}
+    for value in _attributes(module):
+        if isinstance(value, torch.Tensor):
+            if not value.is_leaf:
+                shared[id(value)] = value.detach().clone()
+        elif not isinstance(value, nn.Module | MethodType | functools.partial | set):
+            shared[id(value)] = value
+    return copy.deepcopy(module, shared)

@@ -1,0 +1,95 @@
+"""An `ExportedProgram` as a source. It answers wherever `program.module()` does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.numbers import int_oo
+
+from partita.dtypes import Array
+from partita.errors import ArgumentError
+from partita.frontends.pytorch.recorded import expression_of
+from partita.frontends.pytorch.translation import (
+    Input,
+    Translator,
+    argument_names,
+    user_placeholders,
+)
+from partita.frontends.specs import Dim, Spec
+from partita.runtime.program import Call, Program
+from partita.runtime.signature import bind_names
+
+
+def declared(name: str, recorded: Any, dims: dict[Any, Dim], ranges: Mapping[Any, Any]) -> Input:
+    """An input as it was recorded. `dims` gathers one `Dim` for each distinct expression."""
+
+    def axis(dim: int, size: Any) -> int | Dim:
+        if isinstance(expression := expression_of(size), int):
+            return expression
+        if expression not in dims:
+            bounds = ranges.get(expression)
+            # A least size of 2 is only the exporter's habit, and PyTorch does not enforce it.
+            least = int(bounds.lower) if bounds is not None and bounds.lower > 2 else 0
+            most = int(bounds.upper) if bounds is not None and bounds.upper != int_oo else None
+            dims[expression] = Dim(f"{name}.size({dim})", least, most)
+        return dims[expression]
+
+    if isinstance(recorded, torch.Tensor):
+        return Input(
+            name, Spec([axis(*pair) for pair in enumerate(recorded.shape)], recorded.dtype)
+        )
+    return Input(name, int if isinstance(recorded, torch.SymInt) else recorded)
+
+
+class ProgramSource:
+    def __init__(self, name: str, program: ExportedProgram) -> None:
+        self.name, self._program = name, program
+        self._names, self._translator = argument_names(program), Translator(can_export=False)
+        positional, named = program.call_spec.in_spec.children()
+        self._structures = [*positional.children(), *named.children()]
+        self._is_flat = all(structure.is_leaf() for structure in self._structures)
+        labels = [
+            name + pytree.keystr(path)
+            for name, structure in zip(self._names, self._structures, strict=True)
+            for path, _ in pytree.tree_leaves_with_path(
+                pytree.tree_unflatten(range(structure.num_leaves), structure)
+            )
+        ]
+        dims: dict[Any, Dim] = {}
+        self._inputs = [
+            declared(label, node.meta.get("val"), dims, program.range_constraints)
+            for label, node in zip(labels, user_placeholders(program), strict=True)
+        ]
+        self._fixed = [n for n, given in enumerate(self._inputs) if not given.is_parameter]
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        leaves = list(bind_names(self.name, self._names, args, kwargs).values())
+        if not self._is_flat:
+            named = zip(self._names, self._structures, leaves, strict=True)
+            leaves = [leaf for triple in named for leaf in _leaves(*triple)]
+        for position in reversed(self._fixed):
+            given, value = self._inputs[position], leaves.pop(position)
+            if repr(value) != repr(given.kind):
+                raise ArgumentError(
+                    f"{self.name} was exported with {given.name}={given.kind!r}, "
+                    f"but got {value!r:.60}"
+                )
+        return Call((), leaves + self._translator.hidden.values())
+
+    def ahead_of_time(self) -> tuple[Hashable, Program]:
+        return (), self._translator.translate(self._program, self._inputs, None)
+
+    def translate(self, call: Call, arrays: Sequence[Array]) -> Program:
+        return self._translator.translate(self._program, self._inputs, arrays)
+
+
+def _leaves(name: str, structure: Any, value: Any) -> list[Any]:
+    try:
+        leaves: list[Any] = structure.flatten_up_to(value)
+    except ValueError as error:
+        raise ArgumentError(f'input "{name}" is not nested as it was at export: {error}') from None
+    return leaves

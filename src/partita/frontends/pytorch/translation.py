@@ -1,0 +1,280 @@
+"""From an exported program, and tensors that stand for its inputs, to a `Program`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from partita.arrays import to_numpy
+from partita.dtypes import INT64, Array
+from partita.errors import UnsupportedError
+from partita.frontends.outputs import Outputs
+from partita.frontends.pytorch import numbers, table
+from partita.frontends.pytorch.interpreter import Interpreter, contents
+from partita.frontends.pytorch.memory import Cell
+from partita.frontends.pytorch.recorded import Symbols
+from partita.frontends.pytorch.site import Assumptions
+from partita.frontends.specs import Declarations, Spec
+from partita.graph import Builder, Node, Origin, Parameter, TensorType
+from partita.ops.primitives.views import View
+from partita.ops.tensor import Tensor, lift
+from partita.runtime.program import Program
+from partita.runtime.results import ContainerOutput, Output
+from partita.sym import Symbol, say, show
+
+_PLAIN_CONTAINERS: dict[Any, Any] = {tuple: "tuple", list: "list", dict: "dict"}
+
+
+class Snapshot:
+    """Weights as they were when first seen. Tensors that are tied stay one array."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[Any, tuple[torch.Tensor, Array]] = {}
+
+    def array(self, tensor: torch.Tensor, *, is_ours: bool = False) -> Array:
+        key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
+        if key not in self._arrays:  # Holding the tensor keeps its address from being reused.
+            copy = None if is_ours else True
+            self._arrays[key] = tensor, np.array(to_numpy(tensor), order="C", copy=copy)
+        return self._arrays[key][1]
+
+
+@dataclass
+class HiddenInputs:
+    """What a call passes besides its arguments: the buffers that the model changes, and a seed."""
+
+    buffers: dict[str, Array] = field(default_factory=dict)
+    has_seed: bool = False
+    is_final: bool = False
+
+    def values(self) -> list[Any]:
+        # The seed comes from PyTorch's generator, so that `torch.manual_seed` repeats a run.
+        seeds = [np.array(int(torch.randint(2**62, ())))] if self.has_seed else []
+        return [*self.buffers.values(), *seeds]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One leaf of the arguments. `kind` is a `Spec`, the type `int`, or else a fixed value."""
+
+    name: str
+    kind: Any
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self.kind, Spec) or self.kind is int
+
+
+def declare(
+    builder: Builder, inputs: Sequence[Input], examples: Sequence[Any] | None
+) -> tuple[list[Any], dict[Symbol, int | None]]:
+    """A value for each input, and their symbols' values if `examples` has one per parameter."""
+    declarations, values = Declarations(builder), list[Any]()
+    sizes: dict[Any, int | None] = {}
+    remaining = iter(examples or ())
+    for given in inputs:
+        example = next(remaining, None) if given.is_parameter else None
+        if isinstance(given.kind, Spec):
+            values.append(declarations.parameter(given.name, given.kind))
+            shape = values[-1].node.shape
+            sizes.update(zip(shape, getattr(example, "shape", [None] * len(shape)), strict=False))
+        elif given.kind is int:
+            symbol = builder.read(builder.parameter(given.name, TensorType((), INT64)), given.name)
+            values.append(lift(symbol, builder))
+            sizes[symbol] = None if example is None else int(example)
+        else:
+            values.append(given.kind)
+    return values, {size: n for size, n in sizes.items() if isinstance(size, Symbol)}
+
+
+def guard_paths(program: ExportedProgram) -> list[list[str]]:
+    """For each leaf of the arguments, the ways in which the program's guards may spell it."""
+    structure = program.call_spec.in_spec
+    args, kwargs = pytree.tree_unflatten(range(structure.num_leaves), structure)
+    spellings = [[f"L['flat_args'][{leaf}]"] for leaf in range(structure.num_leaves)]
+    for name, argument in zip(argument_names(program), (*args, *kwargs.values()), strict=True):
+        rest, _, position = name.rpartition("_")
+        roots = [f"L[{name!r}]", *([f"L[{rest!r}][{position}]"] if position.isdigit() else [])]
+        for path, leaf in pytree.tree_leaves_with_path(argument):
+            spellings[leaf] += [root + pytree.keystr(path) for root in roots]
+    return spellings
+
+
+def argument_names(program: ExportedProgram) -> list[str]:
+    signature = program.module_call_graph[0].signature
+    if signature is not None and signature.forward_arg_names:
+        return list(signature.forward_arg_names)
+    positional, named = program.call_spec.in_spec.children()
+    return [*(f"args_{n}" for n in range(positional.num_children)), *named.context]
+
+
+def user_placeholders(program: ExportedProgram) -> list[torch.fx.Node]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    pairs = zip(program.graph_signature.input_specs, nodes, strict=True)
+    return [node for spec, node in pairs if spec.kind is InputKind.USER_INPUT]
+
+
+class Translator:
+    """Translates the exports of one model, which share its weights and its hidden inputs."""
+
+    def __init__(self, *, can_export: bool) -> None:
+        self.snapshot, self.hidden = Snapshot(), HiddenInputs()
+        self._can_export = can_export
+
+    def translate(
+        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any] | None
+    ) -> Program:
+        result = self._attempt(program, inputs, examples)
+        if result is None and not self.hidden.is_final:
+            result = self._attempt(program, inputs, examples)
+        if result is None:
+            raise UnsupportedError(
+                "for these arguments the model changes a buffer or draws random numbers, which it "
+                "did not do when it was compiled; compile it with arguments like these"
+            )
+        self.hidden.is_final = True
+        return result
+
+    def _attempt(
+        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any] | None
+    ) -> Program | None:
+        """None if the model turns out to need more hidden inputs."""
+        builder, hidden = Builder(), self.hidden
+        values, sizes = declare(builder, inputs, examples)
+        state = {
+            name: Tensor(builder.parameter(name, TensorType(array.shape, array.dtype)), builder)
+            for name, array in hidden.buffers.items()
+        }
+        seed = declare_seed(builder) if hidden.has_seed else None
+        assumptions = Assumptions(builder, sizes, can_export=self._can_export, seed=seed)
+        symbols = Symbols(assumptions.assume)
+        with builder.at(Origin("export")):
+            recorded = (node.meta.get("val") for node in user_placeholders(program))
+            names = (f'input "{given.name}"' for given in inputs)
+            symbols.match(zip(names, recorded, values, strict=True))
+            _assume_guards(program, values, assumptions)
+
+        before = self._placeholders(program, builder, iter(values), state)
+        cells = {name: Cell(x) if isinstance(x, Tensor) else x for name, x in before.items()}
+        interpreter = Interpreter(assumptions, symbols if self._can_export else None)
+        returned = interpreter.translate(program.graph_module, list(cells.values()))
+        results = _apply_mutations(program, cells, returned)
+
+        changed = [
+            (before[name].node, cell.read())
+            for name, cell in cells.items()
+            if isinstance(cell, Cell) and cell.read().node is not before[name].node
+        ]
+        weights = {name: x.node for name, x in before.items() if isinstance(x, Tensor)}
+        missing = {
+            str(spec.target): np.array(builder.value_of(weights[spec.arg.name]))
+            for spec in program.graph_signature.input_specs
+            if any(weights.get(spec.arg.name) is node for node, _ in changed)
+            and not isinstance(weights[spec.arg.name].op, Parameter)
+        }
+        if missing or (assumptions.draws and seed is None):
+            if not hidden.is_final:
+                hidden.buffers |= missing
+                hidden.has_seed = assumptions.draws > 0
+            return None
+        outputs = Outputs(builder, share_inputs=True)
+        given = [cells[node.name] for node in user_placeholders(program)]
+        owners = [cell for cell in given if isinstance(cell, Cell)]
+        leaves = (outputs.describe(detached(result, owners)) for result in results)
+        output = _structured(program.call_spec.out_spec, leaves)
+        return outputs.finish(output, [(builder.parameters.index(n), new) for n, new in changed])
+
+    def _placeholders(
+        self,
+        program: ExportedProgram,
+        builder: Builder,
+        arguments: Iterator[Any],
+        state: Mapping[str, Tensor],
+    ) -> dict[str, Any]:
+        stored = {**program.constants, **program.state_dict}
+        constants: dict[int, Node] = {}
+        values = {}
+        for spec in program.graph_signature.input_specs:
+            weight = stored.get(str(spec.target))
+            if spec.kind is InputKind.USER_INPUT:
+                values[spec.arg.name] = next(arguments)
+            elif spec.target in state:
+                values[spec.arg.name] = state[spec.target]
+            elif isinstance(weight, torch.Tensor) and table.is_ordinary(weight):
+                array = self.snapshot.array(weight)
+                if id(array) not in constants:
+                    with builder.at(Origin("weight", str(spec.target))):
+                        constants[id(array)] = builder.constant(array)
+                values[spec.arg.name] = Tensor(constants[id(array)], builder)
+            else:
+                values[spec.arg.name] = None  # Each operator that reads it is refused by name.
+        return values
+
+
+def declare_seed(builder: Builder) -> Tensor:
+    return Tensor(builder.parameter("random seed", TensorType((), INT64)), builder)
+
+
+def _assume_guards(
+    program: ExportedProgram, values: Sequence[Any], assumptions: Assumptions
+) -> None:
+    variables = {
+        path: value
+        for value, spellings in zip(values, guard_paths(program), strict=True)
+        for path in spellings
+    }
+    for text in program._guards_code:
+        condition = numbers.as_condition(numbers.evaluate(text, variables))
+        message = say("the model was exported for calls where {}", show(condition))
+        assumptions.assume(condition, message)
+
+
+def _apply_mutations(
+    program: ExportedProgram, cells: Mapping[str, Any], returned: Sequence[Any]
+) -> list[Any]:
+    """The user's outputs. A functional graph also returns the new contents of what it changes."""
+    signature, results = program.graph_signature, []
+    names = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
+    changes = []
+    for spec, value in zip(signature.output_specs, returned, strict=True):
+        if spec.kind is OutputKind.USER_OUTPUT:
+            results.append(value)
+        elif spec.kind.name.endswith("MUTATION"):
+            changes.append((cells[names[str(spec.target)]], contents(value)))
+        elif spec.kind is not OutputKind.TOKEN:
+            raise UnsupportedError("the program computes gradients; Partita is for inference")
+    for cell, new in changes:
+        cell.write(new)
+    return results
+
+
+def detached(result: Any, inputs: Sequence[Cell]) -> Any:
+    """An output's value. It is a view of an input only where eager PyTorch's would be."""
+    value = contents(result)
+    if not isinstance(result, Cell) or result.is_view_of(inputs):
+        return value
+    base = value.node
+    while isinstance(base.op, View):
+        (base,) = base.operands
+    return +value if isinstance(base.op, Parameter) else value
+
+
+def _structured(structure: Any, leaves: Iterator[Output]) -> Output:
+    if structure.is_leaf():
+        return next(leaves)
+    items = tuple(_structured(child, leaves) for child in structure.children())
+    context = structure.context
+    has_keys = isinstance(context, list) and len(context) == len(items)
+    keys = tuple(context) if has_keys else ()
+    if structure.type in _PLAIN_CONTAINERS:
+        return ContainerOutput(_PLAIN_CONTAINERS[structure.type], items, keys)
+    rebuild: Callable[..., Any] = pytree.SUPPORTED_NODES[structure.type].unflatten_fn
+    kind: Any = "dict" if has_keys and issubclass(structure.type, Mapping) else "tuple"
+    return ContainerOutput(kind, items, keys, make=lambda parts: rebuild(parts, context))
