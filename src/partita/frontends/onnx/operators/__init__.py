@@ -1,0 +1,22 @@
+"""The translators, in files by family. Importing a file adds its operators to the table."""
+
+from partita.frontends.onnx.operators import (  # noqa: F401
+    attention,
+    control,
+    creation,
+    cutting,
+    elementwise,
+    images,
+    indexing,
+    norms,
+    products,
+    quantization,
+    randomness,
+    recurrent,
+    reductions,
+    shapes,
+    windows,
+)
+from partita.frontends.onnx.operators.sizes import on_sizes
+
+__all__ = ["on_sizes"]

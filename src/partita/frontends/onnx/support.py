@@ -1,0 +1,125 @@
+"""Finds everything in a model that cannot be compiled, before any of it is."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import defs, helper
+
+from partita.dtypes import Array
+from partita.errors import FormatError, UnsupportedError
+from partita.frontends.onnx.document import Document, GraphDef, NodeDef, Opsets, ValueType
+from partita.frontends.onnx.elements import CODES, DTYPES, element_name
+from partita.frontends.onnx.node import TRANSLATORS
+from partita.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of, validate
+
+_PLACES_SHOWN = 5
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+
+
+def reachable(document: Document) -> Iterator[tuple[GraphDef, Opsets]]:
+    """The model's graphs, and those of the functions that it calls."""
+    pending, seen = [(document.graph, document.opsets)], set()
+    for outer, opsets in pending:
+        for graph in outer.walk():
+            yield graph, opsets
+            for function in filter(None, map(document.function_for, graph.nodes)):
+                if function not in seen:
+                    seen.add(function)
+                    pending.append((function.body, function.opsets))
+
+
+def draws_random_numbers(document: Document, *, seeded: bool = False) -> bool:
+    """Whether a random operator is there that has no seed, or with `seeded` any at all."""
+    nodes = (node for graph, _ in reachable(document) for node in graph.nodes)
+    return any(
+        seeded or not isinstance(node.attributes.get("seed"), float)
+        for node in nodes
+        if node.title in TRANSLATORS and TRANSLATORS[node.title].is_random
+    )
+
+
+def require_supported(document: Document) -> None:
+    places: dict[str, list[str]] = defaultdict(list)
+    for graph, opsets in reachable(document):
+        for feature, place in _unsupported(document, graph, opsets):
+            places[feature].append(place)
+    if places:
+        lines = (f"\n  {feature}, at {_listed(found)}" for feature, found in places.items())
+        raise UnsupportedError(f"{document.name} uses what Partita cannot compile:{''.join(lines)}")
+
+
+def _listed(places: list[str]) -> str:
+    rest = len(places) - _PLACES_SHOWN
+    return ", ".join(places[:_PLACES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _unsupported(document: Document, graph: GraphDef, opsets: Opsets) -> Iterator[tuple[str, str]]:
+    odd: dict[str, str] = {}
+    for name, declared in (*graph.inputs.items(), *graph.outputs):
+        if feature := _declared_type(declared):
+            odd[name] = feature
+    for name, array in graph.initializers.items():
+        if feature := _array_type(array):
+            odd[name] = feature
+    used = set()
+    for node in graph.nodes:
+        if document.function_for(node) is None and (feature := _operator(node, opsets)):
+            yield feature, node.place
+            used.update(node.inputs + node.outputs)
+        elif odd or node.attributes:
+            names = [name for name in node.inputs + node.outputs if name in odd]
+            used.update(names)
+            for feature in dict.fromkeys([*map(odd.get, names), *_attribute_types(node)]):
+                yield f"{node.title} with {feature}", node.place
+    for name, feature in odd.items():
+        if name not in used:
+            yield feature, f'the value "{name}"'
+
+
+def _operator(node: NodeDef, opsets: Opsets) -> str | None:
+    if node.domain not in opsets:
+        raise FormatError(f"{node.title} at {node.place} is of a domain that has no opset")
+    opset = opsets[node.domain]
+    if not node.domain and opset > min(NEWEST_OPSET, defs.onnx_opset_version()):
+        return f"{node.title} of opset {opset}, which is too new"
+    schema = schema_of(node.domain, node.operator, opset)
+    if schema is None:
+        if node.domain and node.title in TRANSLATORS:
+            return None
+        return node.title if node.domain else f"{node.title}, which opset {opset} does not have"
+    if node.title not in TRANSLATORS and not schema.has_function:
+        return node.title
+    if not node.domain and opset < OLDEST_OPSET:
+        later = schema_of("", node.operator, OLDEST_OPSET)
+        if later is None or later.version != schema.version:
+            return f"{node.title} of opset {opset}, which is older than {OLDEST_OPSET}"
+    validate(node, schema)
+    return None
+
+
+def _element_type(code: int) -> str | None:
+    return None if code in DTYPES else f"the element type {element_name(code)}"
+
+
+def _declared_type(declared: ValueType) -> str | None:
+    inner = declared.innermost
+    if inner.kind == "other":
+        return "a map or a sparse type"
+    return _element_type(inner.element) if inner.element else None
+
+
+def _array_type(array: Array) -> str | None:
+    if array.dtype in CODES:
+        return None
+    return _element_type(helper.np_dtype_to_tensor_dtype(array.dtype))
+
+
+def _attribute_types(node: NodeDef) -> Iterator[str]:
+    for name, value in node.attributes.items():
+        if isinstance(value, np.ndarray):
+            yield from filter(None, [_array_type(value)])
+        elif name in _TYPE_ATTRIBUTES and isinstance(value, int) and value and not node.domain:
+            yield from filter(None, [_element_type(value)])
