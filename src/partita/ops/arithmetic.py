@@ -8,9 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 from partita import sym
-from partita.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, as_dtype, computed_in, is_float
+from partita.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    as_dtype,
+    computed_in,
+    is_float,
+)
 from partita.errors import ArgumentError, DivisionError, DTypeError
 from partita.graph import Builder
+from partita.ops.arguments import one_of
 from partita.ops.calling import alias, operator
 from partita.ops.primitives import Elementwise, Reduce, Reshape
 from partita.ops.promotion import (
@@ -207,7 +218,8 @@ def _power(x: Tensor, exponent: Tensor) -> Tensor:
     known = exponent.builder.value_of(exponent.node)
     if known is not None and known.size == 1 and exponent.ndim <= x.ndim:
         power = known.item()
-        if is_float(dtype) and power in _ROOTS_AND_RECIPROCALS:
+        # A root of -inf is NaN but the power is inf. For float16 alone, PyTorch takes the power.
+        if is_float(dtype) and dtype != FLOAT16 and power in _ROOTS_AND_RECIPROCALS:
             return in_float32(_ROOTS_AND_RECIPROCALS[power])(_like(x, dtype))
         if power in range(1, 5):
             base = _like(x, computed_in(dtype))
@@ -273,8 +285,8 @@ logical_not = _unary("logical_not", _logical("not"))
 clone = _unary("clone", _promoting("copy"))
 neg = _unary("neg", _promoting("neg"))
 abs = _unary("abs", _promoting("abs"))
-sign = _unary("sign", lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
-square = _unary("square", lambda x: x * x)
+sign = _unary("sign", lambda x: cast(cast(x > 0, INT32) - cast(x < 0, INT32), x.dtype))
+square = _unary("square", lambda x: x**2)
 floor, ceil, trunc, round = (_unary(n, _rounding(n)) for n in ("floor", "ceil", "trunc", "round"))
 sqrt, exp, expm1, erf = (_unary(n, _floating(n)) for n in ("sqrt", "exp", "expm1", "erf"))
 log, log1p = (_unary(n, _floating(n)) for n in ("log", "log1p"))
@@ -297,8 +309,7 @@ def div(
 ) -> Tensor:
     """As `torch.div`."""
     rules = {None: _scaling("div"), "trunc": _truncate_divide, "floor": _floor_divide}
-    if rounding_mode not in rules:
-        raise ArgumentError(f"div rounds by None, 'trunc' or 'floor', not {rounding_mode!r}")
+    one_of(rounding_mode, rules, "rounding_mode", builder)
     return rules[rounding_mode](*as_tensors([x, other], builder))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from partita import sym
-from partita.dtypes import BOOL, INT64, is_integer
+from partita.dtypes import BOOL, INT64, Array, is_integer
 from partita.errors import ArgumentError, BoundsError, DTypeError, ShapeError
 from partita.ops.arguments import as_dim, as_int, as_size, require_rank
 from partita.ops.arithmetic import maximum, minimum, where
@@ -124,7 +124,9 @@ def take_along(x: Tensor, dim: int, index: Tensor, *, from_end: bool) -> Tensor:
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `torch.index_select`."""
     require_rank(index, 0, 1, "indices")
-    return take_along(x, as_dim(dim, x), flatten(index), from_end=False)
+    source = at_least_1d(x)
+    result = take_along(source, as_dim(dim, source), flatten(index), from_end=False)
+    return result if x.ndim else result.apply(Reshape(()))
 
 
 @operator
@@ -259,6 +261,13 @@ def advanced_positions(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Ten
     return x, [places[order.index(dim)] for dim in range(x.ndim)]
 
 
+def _listed_index(items: list[Any]) -> Array:
+    try:
+        return np.array(items, None if items else INT64)
+    except ValueError:
+        raise ArgumentError(f"a list of indices must be rectangular, but got {items}") from None
+
+
 def _axes_used(key: Any) -> int:
     if isinstance(key, Tensor) and key.dtype == BOOL:
         return key.ndim
@@ -270,7 +279,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in PyTorch."""
     builder = x.builder
     keys = [
-        admit(np.array(item, None if item else INT64), builder) if isinstance(item, list) else item
+        admit(_listed_index(item), builder) if isinstance(item, list) else item
         for item in (key if isinstance(key, tuple) else (key,))
     ]
     skipped = x.ndim - builtins.sum(map(_axes_used, keys))

@@ -8,10 +8,10 @@ from partita import sym
 from partita.errors import ArgumentError, ShapeError
 from partita.ops.arguments import as_shape, one_of
 from partita.ops.calling import operator
-from partita.ops.primitives import Concat, Narrow, Reshape
+from partita.ops.primitives import Narrow, Reshape
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import Operand, as_tensor, cast, expanded
-from partita.ops.shapes import remap_axis
+from partita.ops.shapes import joined, remap_axis
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
 
@@ -58,8 +58,8 @@ def _extended(x: Tensor, dim: int, margins: Margins, mode: str, value: Operand) 
             [] if width == 0 else [expanded(fill, replaced(x.sizes, dim, width))]
             for width in (before, after)
         )
-        first, *rest = *front, x, *back
-        return first.apply(Concat(dim), *rest)
+        pieces = [*front, x, *back]
+        return joined(pieces, dim)
     x.builder.require(
         sym.any_of(sym.ge(length, 1), sym.eq(before + after, 0)),
         say("{} padding has nothing to copy on dim {} of the shape {}", mode, dim, x.sizes),

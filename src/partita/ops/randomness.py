@@ -84,7 +84,8 @@ def _float_dtype(dtype: Any, builder: Builder) -> DType:
 def rand(*shape: Any, seed: Operand, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
     """As `torch.rand`, from `seed`, an int or an integer tensor. The numbers are Partita's own."""
     dtype = _float_dtype(dtype, builder)
-    bits = ml_dtypes.finfo(dtype).nmant + 1  # With no more than these, none rounds up to 1.
+    # With no more bits than the type holds, no number rounds up to 1.
+    bits = ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
     top = _random_words(as_shape(shape, builder), seed, builder) >> (64 - bits)
     whole = cast(top, INT32 if bits < 32 else INT64)
     return cast(cast(whole, computed_in(dtype)) * 2.0**-bits, dtype)

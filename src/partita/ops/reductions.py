@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from partita import sym
 from partita.dtypes import BOOL, INT64, DType, as_dtype, computed_in, is_float
 from partita.ops import arithmetic
-from partita.ops.arguments import Dims, as_dim, as_dims, require_floats
+from partita.ops.arguments import Dims, as_dim, as_dims, as_int, require_floats
 from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, sqrt, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions
@@ -103,7 +103,9 @@ def var(x: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = F
 @operator
 def std(x: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False) -> Tensor:
     """As `torch.std`."""
-    return sqrt(var(x, dim, correction=correction, keepdim=keepdim))
+    require_floats(x)
+    wide = cast(x, computed_in(x.dtype))
+    return cast(sqrt(var(wide, dim, correction=correction, keepdim=keepdim)), x.dtype)
 
 
 def _extreme(combine: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -167,16 +169,24 @@ def min(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     return _min_or_max("minimum", x, dim, keepdim)
 
 
+def _truth(combine: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """PyTorch answers in uint8 for uint8, and reduces nothing for an empty tuple of dims."""
+    flags = cast(x, BOOL)
+    is_empty = isinstance(dim, tuple | list) and not dim
+    result = +flags if is_empty else reduce(combine, flags, dim, keepdim)
+    return cast(result, x.dtype) if x.dtype == "uint8" else result
+
+
 @operator
 def any(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """As `torch.any`."""
-    return reduce("maximum", cast(x, BOOL), dim, keepdim)
+    return _truth("maximum", x, dim, keepdim)
 
 
 @operator
 def all(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """As `torch.all`."""
-    return reduce("minimum", cast(x, BOOL), dim, keepdim)
+    return _truth("minimum", x, dim, keepdim)
 
 
 @operator
@@ -207,7 +217,7 @@ def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = Fal
 
 def _scan(combine: str, x: Tensor, dim: int, dtype: Any) -> Tensor:
     x = cast(x, _total_dtype(x, dtype))
-    dims = _reduced_dims(x, dim)
+    dims = _reduced_dims(x, as_int(dim, x.builder))
     return x.apply(Scan(combine, dims[0])) if dims else +x
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from partita.graph import Iteration, Node, Part, loop
-from partita.ops.primitives import Concat, Reshape
+from partita.ops.primitives import Reshape
 from partita.ops.promotion import expanded
+from partita.ops.shapes import joined
 from partita.ops.tensor import Tensor
 from partita.sym import Size
 
@@ -30,8 +31,7 @@ def iterate(
         for number in range(count):
             state = step(number, state)
             layers.append(layer(state))
-        first, *rest = layers or [expanded(layer(state), (0, *sizes))]
-        return state, first.apply(Concat(0), *rest) if rest else first
+        return state, joined(layers or [expanded(layer(state), (0, *sizes))], 0)
 
     def body(number: Size, carried: Sequence[Node]) -> Iteration:
         after = step(number, tuple(Tensor(node, builder) for node in carried))

@@ -29,10 +29,10 @@ from partita.ops.indexing import (
     slice_range,
 )
 from partita.ops.padding import pad_axes
-from partita.ops.primitives import Concat, Gather, Narrow, Reshape, Scatter, identity
+from partita.ops.primitives import Gather, Narrow, Reshape, Scatter, identity
 from partita.ops.promotion import Operand, as_tensor, broadcast_all, cast, expanded
 from partita.ops.reductions import cumsum, sum
-from partita.ops.shapes import along, at_least_1d, flatten, unsqueeze
+from partita.ops.shapes import along, at_least_1d, flatten, joined, unsqueeze
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
 
@@ -135,9 +135,6 @@ def index_put(
             chosen = along(mask, dim + mask.ndim - 1, x.ndim)
             return where(chosen, x + updates if accumulate else updates, x)
     x, places = advanced_positions(x, indices)
-    if (extra := updates.ndim - places[0].ndim) > 0:
-        require_sizes(updates, (1,) * extra + updates.sizes[extra:], "values")
-        updates = updates.apply(Reshape(updates.sizes[extra:]))
     return scatter_at(x, places, updates, "add" if accumulate else None)
 
 
@@ -183,8 +180,8 @@ def _replace_range(x: Tensor, part: Narrow, src: Tensor) -> Tensor:
         return scatter_at(x, positions_around(x, dim, [along_dim]), src)
     end = start + length
     before, after = x.apply(Narrow(dim, 0, start)), x.apply(Narrow(dim, end, x.sizes[dim] - end))
-    first, *rest = (t for t in (before, src, after) if t is src or t.sizes[dim] != 0)
-    return first.apply(Concat(dim), *rest) if rest else +first
+    pieces = [piece for piece in (before, src, after) if piece is src or piece.sizes[dim] != 0]
+    return joined(pieces, dim) if len(pieces) > 1 else +src
 
 
 @operator

@@ -1,4 +1,4 @@
-"""Operators that rearrange axes. All are views."""
+"""Operators that rearrange axes. All are index maps; a `+` marks those that PyTorch copies."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from partita.dtypes import BOOL, FLOAT64, INT64, is_float
 from partita.errors import ShapeError
 from partita.ops.arguments import Dims, as_dim, as_dims, as_shape
 from partita.ops.calling import alias, operator
-from partita.ops.primitives import Permute, Remap, Reshape
+from partita.ops.primitives import Concat, Permute, Remap, Reshape
 from partita.ops.promotion import broadcast_all, cast, expanded
 from partita.ops.tensor import Tensor, lift
 from partita.sym import Shape, Size, product, say
@@ -182,6 +182,12 @@ def remap_axis(x: Tensor, dim: int, sizes: Sequence[Size], source: Callable[...,
     return remap(x, shape, lambda *at: (*at[:dim], source(*at[dim:end]), *at[end:]))
 
 
+def joined(pieces: Sequence[Tensor], dim: int) -> Tensor:
+    """Pieces of one dtype, one after the other along `dim`. A single piece is not copied."""
+    first, *rest = pieces
+    return first.apply(Concat(dim), *rest) if rest else first
+
+
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     """`vector` shaped to run along the axis `dim` of a tensor of `rank`."""
     return vector.apply(Reshape((*vector.sizes, *[1] * (rank - 1 - dim))))
@@ -191,7 +197,7 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
 def flip(x: Tensor, *dims: Any) -> Tensor:
     """As `torch.flip`."""
     flipped, sizes = as_dims(dims, x), x.sizes
-    return remap(
+    return +remap(
         x, sizes, lambda *at: [sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(at)]
     )
 

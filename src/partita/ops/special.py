@@ -140,7 +140,7 @@ def nan_to_num(
     """As `torch.nan_to_num`."""
     if not is_float(x.dtype):
         return +x
-    greatest = float(ml_dtypes.finfo(x.dtype).max)
+    greatest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     result = where(x == math.inf, greatest if posinf is None else posinf, x)
     result = where(x == -math.inf, -greatest if neginf is None else neginf, result)
     return where(isnan(x), 0 if nan is None else nan, result)

@@ -28,11 +28,11 @@ from partita.ops.nn.windows import (
     window_counts,
 )
 from partita.ops.padding import Margins
-from partita.ops.primitives import Concat, MatMul, Narrow, Permute, Reshape
+from partita.ops.primitives import MatMul, Narrow, Permute, Reshape
 from partita.ops.primitives.elementwise import NUMBERS, common_dtype
 from partita.ops.promotion import cast
 from partita.ops.reductions import reduce
-from partita.ops.shapes import along, movedim, remap, unsqueeze, without_dims
+from partita.ops.shapes import along, joined, movedim, remap, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import Shape, Size, product, say
 
@@ -230,15 +230,15 @@ def convolve_transposed(
     starts = [window.before % window.stride for window in windows]
     rows = tuple(map(lambda at, n, stride: sym.ceildiv(at + n, stride), starts, space, strides))
 
-    def joined(*chosen: _Phases) -> Tensor:
+    def interleaved(*chosen: _Phases) -> Tensor:
         axis = len(chosen)
         if axis == len(windows):
             return _convolve_phases(x, weight, groups, windows, rows, chosen)
-        first, *rest = (joined(*chosen, run) for run in _phases(windows[axis], kernel[axis]))
-        return first.apply(Concat(2 + 2 * axis), *rest) if rest else first
+        runs = _phases(windows[axis], kernel[axis])
+        return joined([interleaved(*chosen, run) for run in runs], 2 + 2 * axis)
 
     whole = (count * stride for count, stride in zip(rows, strides, strict=True))
-    result = joined().apply(Reshape((x.sizes[0], *whole, groups * weight.sizes[1])))
+    result = interleaved().apply(Reshape((x.sizes[0], *whole, groups * weight.sizes[1])))
     for dim, (start, length) in enumerate(zip(starts, space, strict=True), 1):
         result = result.apply(Narrow(dim, start, length))
     return _with_bias(movedim(result, -1, 1), bias)

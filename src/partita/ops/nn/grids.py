@@ -37,7 +37,7 @@ def _folded(at: Tensor, length: Size, padding_mode: str, align_corners: bool) ->
 def _taps(
     normal: Tensor, length: Size, mode: str, padding_mode: str, align_corners: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """The positions that coordinates from -1 to 1 read, along a new first axis, and their weights."""
+    """What coordinates from -1 to 1 read: positions along a new first axis, and their weights."""
     at = (normal + 1) * (length - 1) / 2 if align_corners else ((normal + 1) * length - 1) / 2
     if mode != "bicubic":
         at = _folded(at, length, padding_mode, align_corners)

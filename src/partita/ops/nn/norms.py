@@ -38,12 +38,15 @@ __all__ = [
 ]
 
 
-def _trailing_dims(x: Tensor, normalized_shape: Sequence[Size]) -> range:
+def _trailing_dims(x: Tensor, normalized_shape: Sequence[Size], *weights: Tensor | None) -> range:
     shape, name = as_shape(normalized_shape, x.builder), x.builder.origin.operator
     message = say("{} needs a shape that ends in {}, but got {}", name, shape, x.sizes)
     x.builder.require(0 < len(shape) <= x.ndim, message)
     for own, wanted in zip(x.sizes[-len(shape) :], shape, strict=True):
         x.builder.require(sym.eq(own, wanted), message)
+    for weight in weights:
+        if weight is not None:
+            require_sizes(weight, shape, "weights")
     return range(x.ndim - len(shape), x.ndim)
 
 
@@ -68,7 +71,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As `torch.nn.functional.layer_norm`."""
-    return scale_and_shift(standardize(x, _trailing_dims(x, normalized_shape), eps), weight, bias)
+    dims = _trailing_dims(x, normalized_shape, weight, bias)
+    return scale_and_shift(standardize(x, dims, eps), weight, bias)
 
 
 @operator
@@ -80,7 +84,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`."""
-    dims = tuple(_trailing_dims(x, normalized_shape))
+    dims = tuple(_trailing_dims(x, normalized_shape, weight))
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
     return scale_and_shift(x * rsqrt(mean(x * x, dims, keepdim=True) + eps), weight, None)
 

@@ -113,9 +113,8 @@ def sum_pool(x: Tensor, windows: Sequence[Window]) -> Tensor:
 def _taps_counted(x: Tensor, dim: int, window: Window, count_include_pad: bool) -> Tensor | Size:
     """For each window along `dim`, how many of its taps an average divides by."""
     length = x.sizes[dim]
-    low, high = 0, window.before + length + window.after
-    if not count_include_pad:
-        low, high = window.before, window.before + length
+    low = 0 if count_include_pad else window.before
+    high = window.before + length + (window.after if count_include_pad else 0)
     if low == 0 and x.builder.facts.proves(sym.le(length + sum(window.margins), high)):
         return window.size
     starts = positions(window.count(length), x.builder, trailing=1) * window.stride

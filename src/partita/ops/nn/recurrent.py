@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from partita.ops.arithmetic import tanh, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions, zeros
 from partita.ops.nn.activations import relu, sigmoid
-from partita.ops.primitives import Concat, Narrow
+from partita.ops.primitives import Narrow
 from partita.ops.products import linear
 from partita.ops.repeating import State, iterate
-from partita.ops.shapes import flip, transpose, unsqueeze, without_dims
+from partita.ops.shapes import flip, joined, transpose, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import Shape, Size
 
@@ -195,25 +196,23 @@ def _run_cell(cell: Cell, x: Tensor, state: Any) -> State:
     return cell.step(cell.project(x), state)
 
 
-def _joined(dim: int, tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0].apply(Concat(dim), *tensors[1:]) if len(tensors) > 1 else tensors[0]
-
-
-Maker = Callable[[Weights, Tensor | None], Cell]
-
-
-def _cells(make: Maker, params: Sequence[Tensor], count: int, has_biases: bool) -> list[Cell]:
+def _cells(
+    make: Callable[..., Cell], params: Sequence[Tensor], count: int, has_biases: bool
+) -> list[Cell]:
     """PyTorch lists each cell's two matrices, then any biases, then any projection."""
     plain = 4 if has_biases else 2
     is_list = isinstance(params, tuple | list) and all(isinstance(p, Tensor) for p in params)
-    if count < 1 or not is_list or len(params) not in (plain * count, (plain + 1) * count):
+    most = plain + (make is LstmCell)
+    if count < 1 or not is_list or len(params) not in (plain * count, most * count):
         raise ArgumentError(f"{count} recurrent cells need a list of {plain * count} parameters")
     each = len(params) // count
     groups = (params[start : start + each] for start in range(0, len(params), each))
-    return [make(Weights(*own[:plain]), own[-1] if each > plain else None) for own in groups]
+    if each == plain:
+        return [make(Weights(*own)) for own in groups]
+    return [make(Weights(*own[:plain]), projection=own[plain]) for own in groups]
 
 
-def _family(name: str, make: Maker) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _family(name: str, make: Callable[..., Cell]) -> tuple[Callable[..., Any], ...]:
     """The operators for one step and for stacked layers."""
 
     def one_step(
@@ -225,7 +224,7 @@ def _family(name: str, make: Maker) -> tuple[Callable[..., Any], Callable[..., A
         b_hh: Tensor | None = None,
     ) -> Tensor | State:
         require_rank(w_hh, 2, 2, "weights")
-        state = _run_cell(make(Weights(w_ih, w_hh, b_ih, b_hh), None), x, hx)
+        state = _run_cell(make(Weights(w_ih, w_hh, b_ih, b_hh)), x, hx)
         return state if len(state) > 1 else state[0]
 
     def layers(
@@ -256,9 +255,9 @@ def _family(name: str, make: Maker) -> tuple[Callable[..., Any], Callable[..., A
                 recur(cells[n], x, tuple(_layer_of(part, n) for part in initial), reverse=reverse)
                 for reverse, n in zip(directions, numbers, strict=False)
             ]
-            x = _joined(2, [outputs for outputs, _ in runs])
+            x = joined([outputs for outputs, _ in runs], 2)
             finals += [state for _, state in runs]
-        states = (_joined(0, [unsqueeze(s, 0) for s in own]) for own in zip(*finals, strict=True))
+        states = (joined([unsqueeze(s, 0) for s in own], 0) for own in zip(*finals, strict=True))
         return transpose(x, 0, 1) if batch_first else x, *states
 
     for definition, own_name in ((one_step, f"{name}_cell"), (layers, name)):
@@ -267,7 +266,7 @@ def _family(name: str, make: Maker) -> tuple[Callable[..., Any], Callable[..., A
     return operator(one_step), operator(layers)
 
 
-rnn_tanh_cell, rnn_tanh = _family("rnn_tanh", lambda weights, _: SimpleCell(weights))
-rnn_relu_cell, rnn_relu = _family("rnn_relu", lambda w, _: SimpleCell(w, activation=relu))
-gru_cell, gru = _family("gru", lambda weights, _: GruCell(weights))
-lstm_cell, lstm = _family("lstm", lambda weights, last: LstmCell(weights, projection=last))
+rnn_tanh_cell, rnn_tanh = _family("rnn_tanh", SimpleCell)
+rnn_relu_cell, rnn_relu = _family("rnn_relu", functools.partial(SimpleCell, activation=relu))
+gru_cell, gru = _family("gru", GruCell)
+lstm_cell, lstm = _family("lstm", LstmCell)

@@ -190,7 +190,9 @@ def _interpolate_axis(
         return repeat_each(x, dim, factor)
     real = FLOAT64 if x.dtype == FLOAT64 and not is_nearest else FLOAT32
     if corners:
-        step = _real(old - 1, builder, real) / sym.maximum(new - 1, 1)
+        step = _real(sym.select(sym.gt(new, 1), old - 1, 0), builder, real) / sym.maximum(
+            new - 1, 1
+        )
     elif scale is None:
         step = _real(old, builder, real) / new
     else:
@@ -200,8 +202,10 @@ def _interpolate_axis(
         return _read_at(x, dim, (places if mode == "nearest" else places + 0.5) * step)
     at = places * step if corners and not antialias else (places + 0.5) * step - 0.5
     kernel = Filter((-0.5 if antialias else -0.75) if mode == "bicubic" else None)
+    if scale is not None and (antialias or mode != "bicubic"):  # An axis that stays is copied.
+        at, step = where(sym.eq(old, new), places, at), where(sym.eq(old, new), 1, step)
     if mode != "bicubic" and not antialias:
-        at = where(sym.eq(old, new), places, maximum(at, 0))
+        at = maximum(at, 0)
     return _filtered(_widened(x), dim, at, kernel, step if antialias else None, antialias)
 
 
@@ -218,7 +222,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """As `torch.nn.functional.interpolate`."""
+    """As `torch.nn.functional.interpolate`.
+
+    In the nearest modes PyTorch's own kernels disagree, at ties of "nearest-exact" and where a
+    fractional scale keeps or doubles a length. Partita keeps to the documented formula there.
+    """
     builder, dtype = x.builder, x.dtype
     one_of(mode, ("nearest", "nearest-exact", "area", *_RANKS), "mode", builder)
     require_rank(x, _RANKS.get(mode, 1) + 2, _RANKS.get(mode, 3) + 2)
