@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from onnx.checker import ValidationError
 
 from partita.dtypes import Array
-from partita.errors import FormatError
+from partita.errors import ArgumentError, FormatError
 from partita.frontends.onnx.document import Document
 from partita.frontends.onnx.parsing import Parser
 
@@ -37,6 +37,8 @@ def read(model: Readable) -> Document:
         name, proto = "the ONNX model", model
     elif isinstance(model, bytes):
         name, proto = "the ONNX model", _decode("the ONNX model", model)
+    elif not isinstance(model, str | os.PathLike):
+        raise ArgumentError(f"expected a path, bytes or a ModelProto, not {type(model).__name__}")
     else:
         path = Path(model)
         name, proto = path.name, _decode(str(path), _contents(path))

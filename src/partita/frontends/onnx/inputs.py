@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from partita.errors import ArgumentError, FormatError, ShapeError
@@ -43,6 +44,12 @@ def _fitted(name: str, spec: Any, declared: ValueType) -> Spec:
         raise ShapeError(f'input "{name}" has shape {declared.shape}, but its Spec says {shown}')
     pairs = zip(declared.shape, spec.shape, strict=True)
     return Spec([own if isinstance(own, int) else given for own, given in pairs], dtype)
+
+
+def with_fixed_dims(declared: ValueType, sizes: Mapping[Any, int]) -> ValueType:
+    if declared.shape is None:
+        return declared
+    return replace(declared, shape=tuple(sizes.get(axis, axis) for axis in declared.shape))
 
 
 def form_of(name: str, declared: ValueType, value: Any, leaves: list[Any]) -> Hashable:

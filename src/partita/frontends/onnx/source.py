@@ -11,7 +11,7 @@ from partita.dtypes import INT64, Array
 from partita.errors import TraceError
 from partita.frontends.onnx import files
 from partita.frontends.onnx.document import Document, ValueType
-from partita.frontends.onnx.inputs import Parameters, form_of, specs_by_name
+from partita.frontends.onnx.inputs import Parameters, form_of, specs_by_name, with_fixed_dims
 from partita.frontends.onnx.support import draws_random_numbers, require_supported
 from partita.frontends.onnx.translation import Scope
 from partita.frontends.onnx.values import Known, Value, tensor_of
@@ -98,6 +98,12 @@ def _result(value: Value, builder: Builder) -> Any:
     return [_result(item, builder) for item in value] if isinstance(value, list) else value
 
 
-def source(model: files.Readable, inputs: Any = None) -> OnnxSource:
-    """`inputs` may fix or bound dynamic axes, with a `pt.Spec` by position or by name."""
-    return OnnxSource(files.read(model), inputs)
+def source(
+    model: files.Readable, inputs: Any = None, fixed_dims: Mapping[str, int] | None = None
+) -> OnnxSource:
+    """`inputs` may fix or bound axes with a `pt.Spec` per input, and `fixed_dims` by their names."""
+    document = files.read(model)
+    if fixed_dims:
+        declared = {n: with_fixed_dims(t, fixed_dims) for n, t in document.graph.inputs.items()}
+        document = replace(document, graph=replace(document.graph, inputs=declared))
+    return OnnxSource(document, inputs)
