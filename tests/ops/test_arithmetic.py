@@ -77,6 +77,7 @@ def test_selection_matches_pytorch(device):
             t.masked_fill(x, x < 0, 3),
             t.clamp(x, -1, 0.5),
             t.clamp(x, other),
+            t.sub(x, other, alpha=3),
             t.lerp(x, other, 0.75),
         )
 
@@ -122,6 +123,7 @@ def test_an_integer_divided_by_zero_is_an_error(device, name):
     {
         "bits of floats": lambda: pt.bitwise_and(torch.ones(2), torch.ones(2)),
         "bools subtracted": lambda: pt.sub(torch.ones(2).bool(), torch.ones(2).bool()),
+        "float alpha": lambda: pt.add(torch.ones(2).int(), 1, alpha=0.5),
         "no bounds": lambda: pt.clamp(torch.ones(2)),
         "rounding": lambda: pt.div(torch.ones(2), 2, rounding_mode="up"),
         "negative power": lambda: pt.pow(torch.ones(2).long(), -1),

@@ -29,6 +29,15 @@ def as_int(value: Any, builder: Builder) -> int:
     return builder.specialize(as_size(value, builder))
 
 
+def as_number(value: Any, builder: Builder) -> float:
+    """A number that decides the program's structure, such as the order of a norm."""
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, Expr):
+        return builder.specialize(value)
+    raise ArgumentError(f"{builder.origin.operator} needs a Python number, but got {value!r}")
+
+
 def as_shape(value: Any, builder: Builder) -> Shape:
     """Sizes given as a sequence, an integer vector, one size, or `*args` holding any of those."""
     if isinstance(value, tuple | list) and len(value) == 1:

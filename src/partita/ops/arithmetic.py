@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from partita import sym
 from partita.dtypes import (
@@ -106,11 +106,13 @@ __all__ = [
 ]
 
 Function = Callable[..., Tensor]
+R = TypeVar("R")
 
 
-def _named(name: str, doc: str, definition: Function) -> Function:
+def named(name: str, definition: Callable[..., R], home: str = "torch") -> Callable[..., R]:
+    """An operator made of a function that was written for a whole family."""
     definition.__name__ = definition.__qualname__ = name
-    definition.__doc__ = doc
+    definition.__doc__ = f"As `{home}.{name}`."
     return operator(definition)
 
 
@@ -118,14 +120,14 @@ def _unary(name: str, rule: Callable[[Tensor], Tensor]) -> Function:
     def definition(x: Operand, *, builder: Builder) -> Tensor:
         return rule(*as_tensors([x], builder))
 
-    return _named(name, f"As `torch.{name}`.", definition)
+    return named(name, definition)
 
 
 def _binary(name: str, rule: Callable[[Tensor, Tensor], Tensor]) -> Function:
     def definition(x: Operand, other: Operand, *, builder: Builder) -> Tensor:
         return rule(*as_tensors([x, other], builder))
 
-    return _named(name, f"As `torch.{name}`.", definition)
+    return named(name, definition)
 
 
 def _promoting(function: str, on_bools: str | None = None) -> Function:
@@ -253,8 +255,21 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     return where((exponent < 0) & (abs(base) != 1), 0, result)
 
 
-add = _binary("add", _scaling("add", on_bools="or"))
-sub = _binary("sub", _scaling("sub"))
+def _summing(name: str, rule: Function) -> Function:
+    def definition(x: Operand, other: Operand, *, alpha: Operand = 1, builder: Builder) -> Tensor:
+        x, other = as_tensors([x, other], builder)
+        if isinstance(alpha, int | float) and alpha == 1:
+            return rule(x, other)
+        dtype = result_dtype([x, other])
+        if is_float(as_tensors([alpha], builder)[0].dtype) and not is_float(dtype):
+            raise DTypeError(f"{name} of {dtype} needs an integer alpha")
+        return cast(rule(x, cast(other, computed_in(dtype)) * alpha), dtype)
+
+    return named(name, definition)
+
+
+add = _summing("add", _scaling("add", on_bools="or"))
+sub = _summing("sub", _scaling("sub"))
 mul = _binary("mul", _scaling("mul", on_bools="and"))
 fmod = _binary("fmod", functools.partial(_dividing, "fmod"))
 remainder = _binary("remainder", _remainder)

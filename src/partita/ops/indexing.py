@@ -28,6 +28,7 @@ from partita.ops.promotion import (
 from partita.ops.reductions import amax, cumsum, reduce, sum
 from partita.ops.shapes import at_least_1d, flatten, is_placeholder, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
+from partita.partition.rules import slice_bound
 from partita.sym import Size, say
 
 __all__ = [
@@ -42,24 +43,14 @@ __all__ = [
     "take_along_dim",
 ]
 
-# Exporters write "to the end" as a number that no axis reaches.
-_UNREACHABLE = 2**62
-
 
 def slice_range(x: Tensor, dim: int, start: Size | None, stop: Size | None, step: int) -> Narrow:
     """The part `start:stop:step` of the axis `dim`, with Python's clamping."""
     size, facts = x.sizes[dim], x.builder.facts
     if step <= 0:
         raise ArgumentError(f"a slice needs a positive step, but got {step}; flip reverses an axis")
-
-    def clamped(bound: Size) -> Size:
-        if isinstance(bound, int) and abs(bound) >= _UNREACHABLE:
-            return size if bound > 0 else 0
-        from_end, from_front = sym.maximum(bound + size, 0), sym.minimum(bound, size)
-        return facts.simplify(sym.select(sym.lt(bound, 0), from_end, from_front))
-
-    first = 0 if start is None else clamped(start)
-    last = size if stop is None else clamped(stop)
+    first = 0 if start is None else facts.simplify(slice_bound(size, start))
+    last = size if stop is None else facts.simplify(slice_bound(size, stop))
     return Narrow(dim, first, sym.ceildiv(sym.maximum(last - first, 0), step), step)
 
 

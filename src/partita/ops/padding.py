@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from partita import sym
 from partita.errors import ArgumentError, ShapeError
-from partita.ops.arguments import as_shape, one_of
+from partita.ops.arguments import as_number, as_shape, one_of
 from partita.ops.calling import operator
 from partita.ops.primitives import Narrow, Reshape
 from partita.ops.primitives.views import replaced
@@ -92,7 +92,7 @@ def pad(
     widths = as_shape(pad, x.builder)
     if len(widths) % 2 or len(widths) > 2 * x.ndim:
         raise ShapeError(f"pad needs two widths for each of at most {x.ndim} axes, not {widths}")
-    if mode != "constant" and value not in (None, 0):
+    if mode != "constant" and value is not None and as_number(value, x.builder) != 0:
         raise ArgumentError(f"pad takes no value in the mode {mode!r}")
     value = 0 if value is None else value
     for dim, before, after in zip(reversed(range(x.ndim)), widths[::2], widths[1::2], strict=False):
@@ -104,6 +104,5 @@ def pad(
         if mode in ("reflect", "replicate"):  # PyTorch copies from what it then crops.
             x = _cropped(_extended(x, dim, (before, after), mode, value), dim, (before, after))
         else:
-            _cropped(x, dim, (before, after))
-            x = pad_axes(x, {dim: (before, after)}, mode, value)
+            x = _extended(_cropped(x, dim, (before, after)), dim, (before, after), mode, value)
     return +x

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from partita import sym
 from partita.dtypes import BOOL, INT64, DType, as_dtype, computed_in, is_float
 from partita.ops import arithmetic
-from partita.ops.arguments import Dims, as_dim, as_dims, as_int, require_floats
+from partita.ops.arguments import Dims, as_dim, as_dims, as_int, as_number, require_floats
 from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, sqrt, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions
@@ -203,8 +203,7 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """As `torch.linalg.vector_norm`."""
     require_floats(x)
-    if isinstance(ord, sym.Expr):
-        ord = x.builder.specialize(ord)
+    ord = as_number(ord, x.builder)
     sizes = abs(cast(x, computed_in(x.dtype)))
     if math.isinf(ord):
         result = _extreme("maximum" if ord > 0 else "minimum", sizes, dim, keepdim)

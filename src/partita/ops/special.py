@@ -7,6 +7,7 @@ import math
 import ml_dtypes
 
 from partita.dtypes import FLOAT32, FLOAT64, INT32, INT64, computed_in, is_float
+from partita.ops.arguments import as_number
 from partita.ops.arithmetic import (
     clamp,
     erf,
@@ -74,7 +75,7 @@ def exp2(x: Tensor) -> Tensor:
 @in_float32
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     """As `torch.logit`."""
-    x = x if eps is None else clamp(x, eps, 1 - eps)
+    x = x if eps is None else clamp(x, eps, 1 - as_number(eps, x.builder))
     return log(x / (1 - x))
 
 

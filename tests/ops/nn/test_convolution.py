@@ -69,9 +69,10 @@ def test_other_dtypes(device, dtype, groups):
     agree(device, lambda t, x, w: t.conv1d(x, w, groups=groups), inputs, each("b n", (2, 19)))
 
 
-def test_random_geometries_match_pytorch():
-    pick = random.Random(0)
-    for _ in range(120):
+@pytest.mark.parametrize("count", [20, pytest.param(150, marks=pytest.mark.slow)])
+def test_random_geometries_match_pytorch(count):
+    pick = random.Random(count)
+    for _ in range(count):
         rank, groups, transposed = pick.randint(1, 3), pick.randint(1, 3), pick.random() < 0.6
         kernel, stride, dilation = ([pick.randint(1, 4) for _ in range(rank)] for _ in range(3))
         if rank == 3:

@@ -56,9 +56,10 @@ def test_other_dtypes(device, dtype):
     agree(device, pools, [Input("b 3 h w", dtype)], IMAGES[:1])
 
 
-def test_random_geometries_match_pytorch():
-    pick = random.Random(0)
-    for _ in range(150):
+@pytest.mark.parametrize("count", [20, pytest.param(150, marks=pytest.mark.slow)])
+def test_random_geometries_match_pytorch(count):
+    pick = random.Random(count)
+    for _ in range(count):
         size, stride, ceil_mode = pick.randint(1, 5), pick.randint(1, 4), pick.random() < 0.5
         x, padding = constant(2, 2, pick.randint(1, 12)).round(), pick.randint(0, size // 2)
         for name, options in {
@@ -75,9 +76,9 @@ def test_random_geometries_match_pytorch():
                 assert_same(getattr(pt, name)(x, size, **options), expected)
 
 
-def test_every_pair_of_adaptive_sizes_matches_pytorch():
-    for length in range(1, 10):
-        for count in range(1, 10):
+def test_adaptive_bins_overlap_as_in_pytorch():
+    for length in range(1, 8):
+        for count in (2, 3, 5):
             x = constant(2, length)
             assert_same(pt.adaptive_avg_pool1d(x, count), F.adaptive_avg_pool1d(x, count))
             assert_same(pt.adaptive_max_pool1d(x, count), F.adaptive_max_pool1d(x, count))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from partita import sym
 from partita.errors import ArgumentError
 from partita.graph import Builder, TensorType
-from partita.ops.arguments import as_dim, one_of, require_one_dtype, require_rank
+from partita.ops.arguments import as_dim, as_number, one_of, require_one_dtype, require_rank
 from partita.ops.arithmetic import (
     clamp,
     erf,
@@ -144,7 +144,7 @@ def selu(x: Tensor) -> Tensor:
 @in_float32
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """As `torch.celu`."""
-    if alpha == 0:
+    if (alpha := as_number(alpha, x.builder)) == 0:
         raise ArgumentError("celu needs an alpha other than 0")
     return where(x > 0, x, expm1(x / alpha) * alpha)
 
@@ -206,7 +206,7 @@ def hardshrink(x: Tensor, lambd: float = 0.5) -> Tensor:
 @in_float32
 def softshrink(x: Tensor, lambd: float = 0.5) -> Tensor:
     """As `torch.nn.functional.softshrink`."""
-    if isinstance(lambd, int | float) and lambd < 0:
+    if (lambd := as_number(lambd, x.builder)) < 0:
         raise ArgumentError(f"softshrink needs a lambd of at least 0, but got {lambd}")
     return x - clamp(x, -lambd, lambd)
 

@@ -9,7 +9,7 @@ from typing import Any
 from partita import sym
 from partita.dtypes import INT64, computed_in, extremes
 from partita.errors import ArgumentError
-from partita.ops.arguments import as_size, require_floats, require_rank, require_sizes
+from partita.ops.arguments import as_number, as_size, require_floats, require_rank, require_sizes
 from partita.ops.arithmetic import isnan, where
 from partita.ops.creation import positions, tabulate, zeros
 from partita.ops.nn.windows import (
@@ -216,7 +216,7 @@ def _lp_pool(
     ceil_mode: bool = False,
 ) -> Tensor:
     require_floats(x)
-    if norm_type == 0:
+    if (norm_type := as_number(norm_type, x.builder)) == 0:
         raise ArgumentError(f"{x.builder.origin.operator} needs a norm_type other than 0")
     windows = _torch_windows(rank, x, kernel_size, stride, 0, 1, ceil_mode)
     # PyTorch scales the mean, so a window that overhangs counts as a whole one.

@@ -10,8 +10,7 @@ from typing import Any
 
 from partita.errors import ArgumentError, UnsupportedError
 from partita.ops.arguments import as_int, require_one_dtype, require_rank, require_sizes
-from partita.ops.arithmetic import tanh, where
-from partita.ops.calling import operator
+from partita.ops.arithmetic import named, tanh, where
 from partita.ops.creation import positions, zeros
 from partita.ops.nn.activations import relu, sigmoid
 from partita.ops.primitives import Narrow
@@ -260,10 +259,7 @@ def _family(name: str, make: Callable[..., Cell]) -> tuple[Callable[..., Any], .
         states = (joined([unsqueeze(s, 0) for s in own], 0) for own in zip(*finals, strict=True))
         return transpose(x, 0, 1) if batch_first else x, *states
 
-    for definition, own_name in ((one_step, f"{name}_cell"), (layers, name)):
-        definition.__name__ = definition.__qualname__ = own_name
-        definition.__doc__ = f"As `torch.{own_name}`."
-    return operator(one_step), operator(layers)
+    return named(f"{name}_cell", one_step), named(name, layers)
 
 
 rnn_tanh_cell, rnn_tanh = _family("rnn_tanh", SimpleCell)

@@ -11,7 +11,7 @@ from partita import sym
 from partita.errors import ArgumentError
 from partita.graph import Builder
 from partita.ops.arguments import as_shape
-from partita.ops.calling import operator
+from partita.ops.arithmetic import named
 from partita.ops.padding import Margins, pad_axes
 from partita.ops.promotion import Operand
 from partita.ops.shapes import remap
@@ -136,11 +136,8 @@ def even_margins(padding: Any, rank: int, builder: Builder) -> tuple[Margins, ..
 
 def for_each_rank(definition: Callable[..., Any]) -> list[Callable[..., Any]]:
     """The operators `name1d`, `name2d` and `name3d`, from `_name(rank, ...)`."""
-    operators = []
-    for rank in (1, 2, 3):
-        fixed: Any = functools.partial(definition, rank)
-        fixed.__name__ = fixed.__qualname__ = f"{definition.__name__.lstrip('_')}{rank}d"
-        fixed.__module__ = definition.__module__
-        fixed.__doc__ = f"As `torch.nn.functional.{fixed.__name__}`."
-        operators.append(operator(fixed))
-    return operators
+    stem = definition.__name__.lstrip("_")
+    return [
+        named(f"{stem}{rank}d", functools.partial(definition, rank), "torch.nn.functional")
+        for rank in (1, 2, 3)
+    ]
