@@ -28,8 +28,7 @@ def test_normal_forms_keep_their_value(seed):
             assert computed(formula.value, point) == expected, (formula.value, point)
             assert sym.evaluate(formula.value, point) == expected, (formula.value, point)
             arrays = {variable: np.array([value]) for variable, value in point.items()}
-            with np.errstate(divide="ignore"):
-                assert evaluate_on_arrays(formula.value, arrays) == expected, (formula.value, point)
+            assert evaluate_on_arrays(formula.value, arrays) == expected, (formula.value, point)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -37,6 +37,8 @@ PROVABLE = [
     ([], le(ceildiv(n, 3), n)),
     ([], lt(n % 5, 5)),
     ([], le(minimum(n, m), maximum(n, k))),
+    ([le(m, n)], le(k * m, k * n)),
+    ([], ge(minimum(4, n % 9), minimum(3, n % 9))),
     ([divides(4, n)], eq(4 * (n // 4), n)),
     ([divides(4, n)], divides(2, n)),
     ([le(n, m), le(m, k)], le(n, k)),

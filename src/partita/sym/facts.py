@@ -40,6 +40,7 @@ from partita.sym.expr import (
     variables_of,
 )
 from partita.sym.prover import EVERYTHING, Interval, Prover
+from partita.sym.samples import Samples
 
 
 class Facts:
@@ -51,10 +52,11 @@ class Facts:
         self._known: dict[Predicate, None] = {}
         self._replacements: dict[Atom, Size] = {}
         self._quotients: dict[Atom, FloorDiv] = {}  # n -> n // k, where k divides n
+        self._samples = Samples()
         self._forget_conclusions()
 
     def _forget_conclusions(self) -> None:
-        self._prover = Prover(self._ranges, self._premises)
+        self._prover = Prover(self._ranges, self._premises, self._samples)
         self._simplified: dict[Symbolic, Any] = {}
 
     def given(self, *conditions: Condition) -> Facts:
@@ -65,6 +67,8 @@ class Facts:
         inner._known.update(self._known)
         inner._replacements.update(self._replacements)
         inner._quotients.update(self._quotients)
+        inner._samples = self._samples
+        inner._forget_conclusions()
         for condition in conditions:
             inner.assume(condition)
         return inner
@@ -208,6 +212,7 @@ class Facts:
         condition = compare(">=", size)
         if not isinstance(condition, Compare):
             return
+        self._samples = self._samples.where_not_negative(condition.value)
         offset = condition.value.terms.get((), 0)
         rising = condition.value - offset
         atom = rising if isinstance(rising, Atom) else -rising

@@ -18,6 +18,7 @@ from partita.sym.expr import (
     Size,
     Symbol,
 )
+from partita.sym.samples import Samples
 
 Interval = tuple[float, float]
 EVERYTHING: Interval = (-math.inf, math.inf)
@@ -38,7 +39,10 @@ def _floor_quotient(dividend: float, divisor: float) -> float:
 class Prover:
     """Reasons from constant ranges of atoms, and from sizes known not to be negative."""
 
-    def __init__(self, ranges: Mapping[Atom, Interval], premises: Sequence[Expr]) -> None:
+    def __init__(
+        self, ranges: Mapping[Atom, Interval], premises: Sequence[Expr], samples: Samples
+    ) -> None:
+        self._samples = samples
         self._ranges = ranges
         self._premises = premises
         self._intervals: dict[Expr, Interval] = {}
@@ -100,13 +104,25 @@ class Prover:
         if low >= 0 or high < 0 or self._effort <= 0:
             return low >= 0
         assert isinstance(goal, Expr)
+        if self._samples.has_negative(goal):
+            return False
         self._effort -= 1
+        if self._prove_by_factors(goal, used):
+            return True
         weakened = [pair for pair in self._less_premises(goal) if pair[0] not in used]
         return (
             any(self.interval(rest)[0] >= 0 for _, rest in weakened)
             or self._eliminate(goal, used)
             or (len(used) < 2 and any(self._prove(r, (*used, p)) for p, r in weakened))
         )
+
+    def _prove_by_factors(self, goal: Expr, used: tuple[Expr, ...]) -> bool:
+        """Counts of elements are products, which the normal form has multiplied out."""
+        first, *others = goal.terms
+        for atom in first:
+            if all(atom in monomial for monomial in others) and self.interval(atom)[0] >= 0:
+                return self._prove(divide(goal, atom)[0], used)
+        return False
 
     def _less_premises(self, goal: Expr) -> Iterator[tuple[Expr, Size]]:
         """The goal less a multiple of a premise, chosen so that one term cancels."""
@@ -119,7 +135,11 @@ class Prover:
 
     def _eliminate(self, goal: Expr, used: tuple[Expr, ...]) -> bool:
         """Replace the outermost atom by the bound that is worst for the goal."""
-        atom = max((a for monomial in goal.terms for a in monomial), key=lambda a: a.order)
+        atom = max(
+            (a.order[0], _splits_into_cases(a, scale), a.order, a)
+            for monomial, scale in goal.terms.items()
+            for a in monomial
+        )[-1]
         if (line := linear_in(goal, atom)) is None:
             return False
         slope, rest = line
@@ -164,6 +184,11 @@ class Prover:
             ):
                 return False
         return True
+
+
+def _splits_into_cases(atom: Atom, scale: int) -> bool:
+    """Such an atom goes first: the best bound for the others may differ from case to case."""
+    return isinstance(atom, Extremum) and (atom.kind == "min") == (scale > 0)
 
 
 def _alternatives(atom: Select | Broadcast) -> tuple[Size, ...]:
