@@ -115,7 +115,7 @@ class Interpreter:
         if target is operator.getitem:
             return args[0][args[1]]
         if isinstance(target, torch._ops.HigherOrderOperator):
-            return control.call(target.name(), Site(self._assumptions, node), self.run, *args)
+            return self._call_with_bodies(node, args)
         if not isinstance(target, torch._ops.OpOverload):
             if (function := numbers.function_named(name_of(target))) is None:
                 raise UnsupportedError
@@ -137,6 +137,13 @@ class Interpreter:
             lambda leaf: wrap(leaf) if isinstance(leaf, Tensor) else leaf,
             _as_tensors(result, node.meta.get("val")),
         )
+
+    def _call_with_bodies(self, node: Node, args: Any) -> Any:
+        known = len(self._unsupported)
+        results = control.call(name_of(node.target), Site(self._assumptions, node), self.run, *args)
+        if len(self._unsupported) > known:
+            raise UnsupportedError("its body uses another operator in this list")
+        return results
 
     def _compute(self, node: Node, values: Mapping[Node, Any], args: Any, kwargs: Any) -> Any:
         if (rule := table.find(node.target)) is not None:

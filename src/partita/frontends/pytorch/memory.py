@@ -25,8 +25,9 @@ from partita.ops.tensor import Tensor
 
 # These return their operand itself in evaluation mode, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"}
-_UNDECLARED_VIEWS |= {"type_as", "broadcast_tensors", "_unsafe_view", "einsum"}
-_SOMETIMES_COPIES = {"contiguous", "flatten", "ravel", "reshape", "reshape_as", "to", "einsum"}
+_UNDECLARED_VIEWS |= {"_unsafe_view", "broadcast_tensors", "einsum", "type_as"}
+_SOMETIMES_COPIES = {"contiguous", "einsum", "flatten", "ravel", "reshape", "reshape_as"}
+_SOMETIMES_COPIES |= {"to", "type_as"}
 
 
 def writes_in_place(target: Any) -> bool:

@@ -14,16 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from partita.arrays import is_array
 from partita.dtypes import Array
-from partita.errors import ArgumentError, Error, ShapeError, UnsupportedError
+from partita.errors import ArgumentError, ShapeError, UnsupportedError
 from partita.frontends.pytorch import table
-from partita.frontends.pytorch.decompositions import size_obliviously
-from partita.frontends.pytorch.recorded import place_in
+from partita.frontends.pytorch.exporting import dynamic_axes, export
 from partita.frontends.pytorch.translation import Input, Translator, declare
 from partita.frontends.specs import Dim, Spec
 from partita.frontends.tracing import example_sizes
@@ -56,28 +53,6 @@ def _label(signature: inspect.Signature, path: Any) -> str:
     return str(path[0].key) + pytree.keystr(path[1:])
 
 
-class _Flattened(nn.Module):
-    """The module as a function of its leaves, which first tells PyTorch what the specs declare."""
-
-    def __init__(self, module: nn.Module, arguments: Arguments, inputs: Sequence[Input]) -> None:
-        super().__init__()
-        self.module, self.arguments, self.inputs = module, arguments, inputs
-
-    def forward(self, *values: Any) -> Any:
-        remaining, leaves, sizes = iter(values), list[Any](), dict[str, Any]()
-        for given in self.inputs:
-            leaves.append(next(remaining) if given.is_parameter else given.kind)
-            for dim, axis in enumerate(given.kind.shape if isinstance(given.kind, Spec) else ()):
-                if isinstance(axis, Dim):
-                    size = leaves[-1].size(dim)
-                    torch._check(size == sizes.setdefault(axis.name, size))
-                    torch._check(size >= axis.min)
-                    torch._check(axis.max is None or size <= axis.max)
-                    torch._check(size % axis.multiple_of == 0)
-        bound = self.arguments.rebuild(leaves)
-        return self.module(*bound.args, **bound.kwargs)
-
-
 class ModuleSource:
     def __init__(self, module: nn.Module, inputs: Any) -> None:
         self.name, self._translator = type(module).__name__, Translator(can_export=True)
@@ -88,7 +63,9 @@ class ModuleSource:
         for tensor in filter(table.is_ordinary, _tensors_in(self._module)):
             self._translator.snapshot.array(tensor, is_ours=True)
         args = inputs if isinstance(inputs, list | tuple) else [inputs]
-        self._declared = self._arguments(*(((), inputs) if _is_named(inputs) else (args, {})))
+        self._declared = self._arguments(
+            *(((), inputs) if isinstance(inputs, Mapping) else (args, {}))
+        )
         self._kinds = {
             name: _spec_of(name, leaf) if is_array(leaf) else leaf
             for name, leaf in self._declared.leaves.items()
@@ -150,71 +127,26 @@ class ModuleSource:
     def _program(
         self, arguments: Arguments, inputs: Sequence[Input], examples: Sequence[Any]
     ) -> Program:
-        parameters = [given for given in inputs if given.is_parameter]
-        flattened, tried = _Flattened(self._module, arguments, inputs), list[Any]()
+        def call(leaves: Sequence[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+            bound = arguments.rebuild(leaves)
+            return bound.args, bound.kwargs
+
+        parameters, tried = [given for given in inputs if given.is_parameter], list[Any]()
         for least in _LEAST_DYNAMIC:
             pairs = zip(parameters, examples, strict=True)
-            if (axes := tuple(_dynamic_axes(p.kind, x, least) for p, x in pairs)) in tried:
+            if (axes := tuple(dynamic_axes(p.kind, x, least) for p, x in pairs)) in tried:
                 continue
             tried.append(axes)
             try:
-                program = self._export(flattened, parameters, examples, axes)
+                program = export(self._module, call, inputs, examples, axes)
                 return self._translator.translate(program, parameters, examples)
             except ShapeError as error:
                 failure = error
         raise failure
 
-    def _export(
-        self, module: nn.Module, parameters: Sequence[Input], examples: Sequence[Any], axes: Any
-    ) -> ExportedProgram:
-        blanks = tuple(
-            int(x) if p.kind is int else torch.empty(x.shape, dtype=getattr(torch, x.dtype.name))
-            for p, x in zip(parameters, map(_typed, parameters, examples), strict=True)
-        )
-        try:
-            with torch.no_grad(), size_obliviously():
-                return torch.export.export(module, blanks, dynamic_shapes=(axes,) if axes else None)
-        except GuardOnDataDependentSymNode as error:
-            raise UnsupportedError(
-                f"{self.name} takes a decision in Python that depends on a tensor's values\n"
-                f"  at {place_in(error)}\n"
-                '  use torch.cond or torch.where, or torch.compile(module, backend="partita")'
-            ) from error
-        except Error:
-            raise
-        except Exception as error:  # The module's own code may raise anything.
-            shown = (
-                f"{p.name} {x if p.kind is int else tuple(x.shape)}"
-                for p, x in zip(parameters, blanks, strict=True)
-            )
-            reason = next(iter(str(error).strip().splitlines()), "")
-            raise ShapeError(
-                f"{self.name} could not be exported for {', '.join(shown)}: "
-                f"{type(error).__name__}: {reason}\n  at {place_in(error)}"
-            ) from error
-
-
-def _typed(parameter: Input, example: Any) -> Any:
-    """An array of no memory with the example's shape and the parameter's dtype."""
-    if parameter.kind is int:
-        return example
-    return np.broadcast_to(np.zeros((), parameter.kind.dtype), tuple(example.shape))
-
-
-def _is_named(inputs: Any) -> bool:
-    return isinstance(inputs, Mapping)
-
 
 def _spec_of(name: str, example: Any) -> Spec:
     return Spec([f"{name}.size({dim})" for dim in range(example.ndim)], example.dtype)
-
-
-def _dynamic_axes(kind: Any, example: Any, least: float) -> Any:
-    automatic = torch.export.Dim.AUTO
-    if kind is int:
-        return automatic if abs(int(example)) >= least else None
-    pairs = enumerate(zip(kind.shape, example.shape, strict=True))
-    return {dim: automatic for dim, (axis, n) in pairs if isinstance(axis, Dim) and n >= least}
 
 
 def _examples(leaves: Sequence[Any], first: int, step: int) -> list[Any]:

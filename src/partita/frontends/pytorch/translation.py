@@ -55,9 +55,12 @@ class HiddenInputs:
     is_final: bool = False
 
     def values(self) -> list[Any]:
-        # The seed comes from PyTorch's generator, so that `torch.manual_seed` repeats a run.
-        seeds = [np.array(int(torch.randint(2**62, ())))] if self.has_seed else []
-        return [*self.buffers.values(), *seeds]
+        return [*self.buffers.values(), *([fresh_seed()] if self.has_seed else [])]
+
+
+def fresh_seed() -> Array:
+    """A seed from PyTorch's generator, so that `torch.manual_seed` repeats a run."""
+    return torch.randint(2**62, ()).numpy()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,115 @@
+"""One run of `torch.export`, set up so that its guards say all that the graph depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.overrides import TorchFunctionMode
+
+from partita.errors import ShapeError, UnsupportedError
+from partita.frontends.pytorch.decompositions import size_obliviously
+from partita.frontends.pytorch.recorded import place_in
+from partita.frontends.pytorch.translation import Input
+from partita.frontends.specs import Dim, Spec
+
+Arrange = Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[str, Any]]]
+"""Makes the positional and the named arguments of a call from its leaves."""
+
+_WINDOWED = ("conv", "conv_transpose", "avg_pool", "max_pool", "adaptive_avg_pool")
+_RECORDED_WHOLE = {
+    *(getattr(F, f"{name}{rank}d") for name in _WINDOWED for rank in (1, 2, 3)),
+    *(F.scaled_dot_product_attention, F.linear, F.batch_norm, F.group_norm, F.layer_norm),
+    *(torch.cat, torch.stack, torch.matmul, torch.Tensor.matmul),
+}
+
+
+class _WithoutKernelGuards(TorchFunctionMode):
+    """Drops the guards by which PyTorch picks a kernel or a memory format, such as `batch != 1`.
+
+    Each of these functions is recorded as the same node at every size. So a guard of theirs could
+    matter only through the shape of their result, and the interpreter compares that with its own.
+    """
+
+    def __init__(self, environment: ShapeEnv) -> None:
+        super().__init__()
+        self._environment = environment
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in _RECORDED_WHOLE or torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
+        with self._environment.suppress_guards():
+            return func(*args, **(kwargs or {}))
+
+
+class _Flattened(nn.Module):
+    """The module as a function of its leaves, which first tells PyTorch what the specs declare."""
+
+    def __init__(self, module: nn.Module, arrange: Arrange, inputs: Sequence[Input]) -> None:
+        super().__init__()
+        self.module, self.arrange, self.inputs = module, arrange, inputs
+
+    def forward(self, *values: Any) -> Any:
+        remaining, leaves, sizes = iter(values), list[Any](), dict[str, Any]()
+        for given in self.inputs:
+            leaves.append(next(remaining) if given.is_parameter else given.kind)
+            for dim, axis in enumerate(given.kind.shape if isinstance(given.kind, Spec) else ()):
+                if isinstance(axis, Dim):
+                    size = leaves[-1].size(dim)
+                    torch._check(size == sizes.setdefault(axis.name, size))
+                    torch._check(size >= axis.min)
+                    torch._check(axis.max is None or size <= axis.max)
+                    torch._check(size % axis.multiple_of == 0)
+        args, kwargs = self.arrange(leaves)
+        mode: Any = torch._guards.detect_fake_mode(values)
+        with _WithoutKernelGuards(mode.shape_env):
+            return self.module(*args, **kwargs)
+
+
+def dynamic_axes(kind: Any, example: Any, least: float) -> Any:
+    """One input's entry in `dynamic_shapes`. Sizes under `least` are fixed."""
+    automatic = torch.export.Dim.AUTO
+    if kind is int:
+        return automatic if abs(int(example)) >= least else None
+    pairs = enumerate(zip(kind.shape, example.shape, strict=True))
+    return {dim: automatic for dim, (axis, n) in pairs if isinstance(axis, Dim) and n >= least}
+
+
+def export(
+    module: nn.Module, arrange: Arrange, inputs: Sequence[Input], examples: Any, axes: Any
+) -> ExportedProgram:
+    """`examples` has an int, or something with a shape, for each input that is a parameter."""
+    name, parameters = type(module).__name__, [given for given in inputs if given.is_parameter]
+    blanks = {
+        given.name: int(example)
+        if given.kind is int
+        else torch.empty(example.shape, dtype=getattr(torch, given.kind.dtype.name))
+        for given, example in zip(parameters, examples, strict=True)
+    }
+    try:
+        with torch.no_grad(), size_obliviously():
+            return torch.export.export(
+                _Flattened(module, arrange, inputs),
+                tuple(blanks.values()),
+                dynamic_shapes=(axes,) if axes else None,
+            )
+    except GuardOnDataDependentSymNode as error:
+        raise UnsupportedError(
+            f"{name} takes a decision in Python that depends on a tensor's values\n"
+            f"  at {place_in(error)}\n"
+            '  use torch.cond or torch.where, or torch.compile(module, backend="partita")'
+        ) from error
+    except Exception as error:  # The module's own code may raise anything.
+        shown = (
+            f"{key} {tuple(x.shape) if torch.is_tensor(x) else x}" for key, x in blanks.items()
+        )
+        reason = next(iter(str(error).strip().splitlines()), "")
+        raise ShapeError(
+            f"{name} could not be exported for {', '.join(shown)}: "
+            f"{type(error).__name__}: {reason}\n  at {place_in(error)}"
+        ) from error
