@@ -6,13 +6,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from partita.dtypes import Array
 from partita.errors import ArgumentError, FormatError, ShapeError
 from partita.frontends.onnx.document import ValueType
 from partita.frontends.onnx.elements import dtype_of
 from partita.frontends.onnx.values import Value
 from partita.frontends.specs import Declarations, Dim, Spec
-from partita.graph import Builder, TensorType
+from partita.graph import Builder, Check, Origin, TensorType
 from partita.ops.tensor import Tensor
+from partita.sym import eq, say
 
 
 def specs_by_name(given: Any, declared: Mapping[str, ValueType]) -> dict[str, Spec]:
@@ -74,6 +76,26 @@ class Parameters:
     def __init__(self, builder: Builder, specs: Mapping[str, Spec]) -> None:
         self._builder, self._specs = builder, specs
         self._declarations = Declarations(builder)
+        self._named: list[tuple[str, int, int]] = []  # A name, a parameter's position and an axis.
+
+    def expect_shared_names(self, arrays: Sequence[Array] | None) -> None:
+        """Translates for calls where axes with one name are equal, unless `arrays` are not such.
+
+        Exporters read one input's shape to stand for another's. Without these equalities even
+        the number of attention heads would be a quotient of symbols.
+        """
+        first: dict[str, tuple[int, int]] = {}
+        pairs = [(first.setdefault(name, (n, dim)), (n, dim)) for name, n, dim in self._named]
+        if arrays is not None:
+            sizes = {
+                (n, dim): size for n, x in enumerate(arrays) for dim, size in enumerate(x.shape)
+            }
+            if any(sizes.get(one) != sizes.get(other) for one, other in pairs):
+                return
+        for pair in pairs:
+            one, other = (self._builder.parameters[n].shape[dim] for n, dim in pair)
+            message = say("this compilation is for calls where {} equals {}", str(other), str(one))
+            self._builder.check(Check(eq(one, other), message, Origin("input"), is_guard=True))
 
     def declare(self, name: str, declared: ValueType, form: Any) -> Value:
         if name in self._specs:
@@ -91,5 +113,7 @@ class Parameters:
             axis if isinstance(axis, int) else self._builder.symbol(axis or f"{name}.size({dim})")
             for dim, axis in enumerate(axes)
         )
+        position = len(self._builder.parameters)
+        self._named += [(axis, position, d) for d, axis in enumerate(axes) if isinstance(axis, str)]
         node = self._builder.parameter(name, TensorType(shape, dtype_of(declared.element)))
         return Tensor(node, self._builder)

@@ -132,6 +132,8 @@ class Translator:
     tensor_count: int | None
     note: str
     is_random: bool
+    is_contributed: bool
+    """Whether ONNX Runtime defines the operator, in some or all opsets, so that it has no schema."""
 
     def __call__(self, node: Node) -> Any:
         count = len(node.inputs) if self.tensor_count is None else self.tensor_count
@@ -142,13 +144,16 @@ TRANSLATORS: dict[str, Translator] = {}
 """By operator, with its domain in front unless that is the standard one."""
 
 
-def translates(*operators: str, note: str = "", is_random: bool = False) -> Callable[[F], F]:
+def translates(
+    *operators: str, note: str = "", is_random: bool = False, is_contributed: bool = False
+) -> Callable[[F], F]:
     """Registers a translator, which gives one value or a tuple. `note` goes into the docs."""
 
     def register(function: F) -> F:
         code = function.__code__
         count = None if code.co_flags & inspect.CO_VARARGS else code.co_argcount - 1
-        TRANSLATORS.update(dict.fromkeys(operators, Translator(function, count, note, is_random)))
+        translator = Translator(function, count, note, is_random, is_contributed)
+        TRANSLATORS.update(dict.fromkeys(operators, translator))
         return function
 
     return register

@@ -12,7 +12,7 @@ from partita.errors import TraceError
 from partita.frontends.onnx import files
 from partita.frontends.onnx.document import Document, ValueType
 from partita.frontends.onnx.inputs import Parameters, form_of, specs_by_name, with_fixed_dims
-from partita.frontends.onnx.support import draws_random_numbers, require_supported
+from partita.frontends.onnx.support import draws_random_numbers, reads_shapes, require_supported
 from partita.frontends.onnx.translation import Scope
 from partita.frontends.onnx.values import Known, Value, tensor_of
 from partita.frontends.outputs import finish
@@ -64,7 +64,7 @@ class OnnxSource:
             return None
         key = tuple((name, None) for name in self.inputs)
         try:
-            program = self._program(key, Builder(share=True))
+            program = self._program(key, None)
         except TraceError:  # A rank or an axis depends on the call.
             return None
         if not self.overridable and not any(check.is_guard for check in program.graph.checks):
@@ -75,11 +75,14 @@ class OnnxSource:
 
     def translate(self, call: Call, arrays: Sequence[Array]) -> Program:
         key: Any = call.key
-        return self._only or self._program(key, Builder(share=True, example=example_sizes(arrays)))
+        return self._only or self._program(key, arrays)
 
-    def _program(self, key: Key, builder: Builder) -> Program:
+    def _program(self, key: Key, arrays: Sequence[Array] | None) -> Program:
+        builder = Builder(share=True, example=None if arrays is None else example_sizes(arrays))
         document, parameters = self._document, Parameters(builder, self._specs)
         inputs = {name: parameters.declare(name, self._declared[name], form) for name, form in key}
+        if reads_shapes(document):
+            parameters.expect_shared_names(arrays)
         seed = None
         if self._is_random:
             seed = Tensor(builder.parameter("random seed", TensorType((), INT64)), builder)

@@ -31,6 +31,10 @@ def reachable(document: Document) -> Iterator[tuple[GraphDef, Opsets]]:
                     pending.append((function.body, function.opsets))
 
 
+def reads_shapes(document: Document) -> bool:
+    return any(node.title == "Shape" for graph, _ in reachable(document) for node in graph.nodes)
+
+
 def draws_random_numbers(document: Document, *, seeded: bool = False) -> bool:
     """Whether a random operator is there that has no seed, or with `seeded` any at all."""
     nodes = (node for graph, _ in reachable(document) for node in graph.nodes)
@@ -87,7 +91,7 @@ def _operator(node: NodeDef, opsets: Opsets) -> str | None:
         return f"{node.title} of opset {opset}, which is too new"
     schema = schema_of(node.domain, node.operator, opset)
     if schema is None:
-        if node.domain and node.title in TRANSLATORS:
+        if node.title in TRANSLATORS and TRANSLATORS[node.title].is_contributed:
             return None
         return node.title if node.domain else f"{node.title}, which opset {opset} does not have"
     if node.title not in TRANSLATORS and not schema.has_function:

@@ -5,9 +5,11 @@ from partita.frontends.onnx.operators import (  # noqa: F401
     control,
     creation,
     cutting,
+    detection,
     elementwise,
     images,
     indexing,
+    microsoft,
     norms,
     products,
     quantization,
@@ -15,6 +17,8 @@ from partita.frontends.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     shapes,
+    signals,
+    unique,
     windows,
 )
 from partita.frontends.onnx.operators.sizes import on_sizes

@@ -19,7 +19,7 @@ from partita.ops.tensor import Tensor
 from partita.sym import all_of, negate, say
 
 _SAME_NAME = (
-    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor IsNaN Log Log1p Mul "
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor IsNaN Log1p Mul "
     "Neg Reciprocal Relu Round Sigmoid Sin Sinh Sqrt Sub Tan Tanh Where Softplus Softsign Mish "
     "HardSwish"
 )

@@ -12,7 +12,7 @@ from partita.ops.promotion import cast
 from partita.ops.tensor import Tensor
 
 
-@translates("LayerNormalization")
+@translates("LayerNormalization", is_contributed=True)
 def _layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None) -> Any:
     axis = node.axis(x.ndim, default=-1)
     epsilon, axes = node.get("epsilon", 1e-5), tuple(range(axis, x.ndim))
@@ -25,7 +25,8 @@ def _layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | No
 
 
 @translates("RMSNormalization")
-def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+@translates("SimplifiedLayerNormalization", is_contributed=True)
+def _rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     shape = x.sizes[node.axis(x.ndim, default=-1) :]
     normal = ops.rms_norm(x, shape, None, node.get("epsilon", 1e-5))
     return scale_and_shift(cast(normal, scale.dtype), scale, None)

@@ -5,11 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from partita import ops, sym
+from partita import graph, ops, sym
 from partita.dtypes import FLOAT64, computed_in, is_float
 from partita.frontends.onnx.node import Node, translates
+from partita.ops.arithmetic import in_float32
 from partita.ops.creation import positions
-from partita.ops.primitives import Concat, Narrow, Reshape, Scan, identity
+from partita.ops.primitives import (
+    Cast,
+    Concat,
+    Elementwise,
+    Expand,
+    Narrow,
+    Reduce,
+    Reshape,
+    Scan,
+    identity,
+)
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import cast
 from partita.ops.reductions import reduce
@@ -82,7 +93,46 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return cast(places == ops.argmax(x, axis, True), x.dtype)
 
 
-_NORMALISERS = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}
+def _log_of_total(shifted: Tensor, axes: Axes) -> Tensor:
+    """log(sum(exp(shifted))) where the greatest is 0, exact also when the others add little."""
+    is_peak = shifted == 0
+    peaks = _over("add", cast(is_peak, shifted.dtype), axes)
+    return ops.log1p(_over("add", ops.where(is_peak, 0, ops.exp(shifted)), axes) + (peaks - 1))
+
+
+@in_float32
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = x - _over("maximum", x, (axis,))
+    return shifted - _log_of_total(shifted, (axis,))
+
+
+def _beneath(node: graph.Node, *through: type) -> graph.Node:
+    while isinstance(node.op, through):
+        (node,) = node.operands
+    return node
+
+
+@translates("Log")
+def _log(node: Node, x: Tensor) -> Tensor:
+    """A LogSoftmax that is written out in its steps is as exact as the operator."""
+    total = _beneath(x.node, Cast)
+    if isinstance(total.op, Reduce) and total.op.combine == "add":
+        powers = _beneath(total.operands[0], Cast)
+        if powers.op == Elementwise("exp"):
+            shifted, axes = Tensor(powers.operands[0], x.builder), total.op.dims
+            if _is_less_its_maximum(_beneath(shifted.node, Cast), axes):
+                return cast(_log_of_total(cast(shifted, total.dtype), axes), x.dtype)
+    return ops.log(x)
+
+
+def _is_less_its_maximum(difference: graph.Node, axes: Axes) -> bool:
+    if difference.op != Elementwise("sub"):
+        return False
+    values, peak = (_beneath(side, Cast, Expand) for side in difference.operands)
+    return peak.op == Reduce("maximum", axes) and _beneath(peak.operands[0], Cast) is values
+
+
+_NORMALISERS = {"Softmax": ops.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}
 
 
 @translates(*_NORMALISERS)

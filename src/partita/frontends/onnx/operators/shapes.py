@@ -15,7 +15,7 @@ from partita.ops.primitives.views import replaced
 from partita.ops.promotion import broadcast_shapes, expanded
 from partita.ops.shapes import inferred_shape, remap, without_dims
 from partita.ops.tensor import Tensor
-from partita.sym import Shape, Size, product, say
+from partita.sym import Condition, Facts, Shape, Size, product, say
 
 _UNREACHABLE = 2**62
 
@@ -28,15 +28,22 @@ def _reshape(node: Node, x: Tensor) -> Tensor:
     for dim, size in enumerate(node.sizes("shape") or ()):
         # A 0 copies the input's size, which a size that was computed from shapes seldom means.
         copied = own[dim] if dim < len(own) and not node.get("allowzero") else 0
-        is_literal = sym.any_of(sym.ge(size, 1), sym.all_of(sym.eq(size, 0), sym.eq(copied, 0)))
-        if copied == 0 or size == copied:
-            is_literal = sym.ge(size, 0)
-        if not (is_computed and node.scope.expect(is_literal)):
+        if not (is_computed and node.scope.expect(_is_literal(size, copied, facts))):
             size = facts.simplify(sym.select(sym.eq(size, 0), copied, size))
         shape.append(size)
     if all(size == -1 or facts.proves(sym.ge(size, 0)) for size in shape):
         return x.apply(Reshape(inferred_shape(x, own, tuple(shape))))
     return x.apply(Reshape(_inferred_at_run_time(x, tuple(shape))))
+
+
+def _is_literal(size: Size, copied: Size, facts: Facts) -> Condition:
+    """Whether a size in a new shape stands for itself."""
+    is_positive = facts.simplify(sym.ge(size, 1))
+    if is_positive is True:
+        return True
+    if copied in (0, size) or facts.given(sym.eq(size, 0)).proves(sym.eq(copied, 0)):
+        return sym.ge(size, 0)
+    return is_positive
 
 
 def _inferred_at_run_time(x: Tensor, shape: Shape) -> Shape:
@@ -104,6 +111,9 @@ def _slice(node: Node, x: Tensor) -> Tensor:
         raise ShapeError("Slice needs as many starts as ends, axes and steps")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if isinstance(step, int) and step > 0:
+            if isinstance(x.sizes[axis], int) and isinstance(node.input("ends"), Known):
+                # A table that is cut to a length, as of positions, is meant to be long enough.
+                node.scope.expect(sym.le(end, x.sizes[axis]))
             x = slice_axis(x, axis, start, end, step)
         else:
             x = _slice_either_way(x, axis, start, end, step)

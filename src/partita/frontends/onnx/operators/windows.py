@@ -98,9 +98,14 @@ def _max_pool(node: Node, x: Tensor) -> Any:
     return values, places + planes * product(space)
 
 
-@translates("AveragePool")
+@translates("AveragePool", note="Not dilations, ceil_mode and count_include_pad together")
 def _average_pool(node: Node, x: Tensor) -> Tensor:
-    return pooling.avg_pool(x, _windows(node, x), count_include_pad=bool(node["count_include_pad"]))
+    windows, counts_pads = _windows(node, x), bool(node["count_include_pad"])
+    # ONNX's reference counts the part of a window that overhangs the pads. PyTorch and ONNX Runtime
+    # do not, and exported models mean theirs. Only with dilations is there no such tradition.
+    if counts_pads and node.get("ceil_mode") and any(w.dilation > 1 for w in windows):
+        node.refuse("with dilations, ceil_mode and count_include_pad together")
+    return pooling.avg_pool(x, windows, count_include_pad=counts_pads)
 
 
 @translates("LpPool")
