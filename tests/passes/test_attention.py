@@ -41,7 +41,8 @@ MASKS = {
     "triu": (lambda lib, s, pad: s + lib.full(s.shape[2:], -math.inf).triu(1), True, False),
     "padded": (lambda lib, s, pad: s.where(causal(lib, s) & pad, -math.inf), True, True),
     "hidden": (lambda lib, s, pad: s.masked_fill(~causal(lib, s) | ~pad, -math.inf), True, True),
-    "padded with a finite fill": (
+    "finite": (lambda lib, s, pad: s.where(causal(lib, s, past(s)) & pad, LOWEST), True, True),
+    "two finite fills": (
         lambda lib, s, pad: s.where(causal(lib, s), LOWEST) + (1 - pad.float()) * LOWEST,
         False,
         True,
@@ -73,6 +74,19 @@ def test_a_fully_masked_row_keeps_the_meaning_that_the_source_gave_it(device, is
     pad[0], pad[1] = False, True
     case.agrees_on(q, k, v, pad)
     assert np.isnan(case.model(q, k, v, pad)[0]).all() != is_guarded
+
+
+@pytest.mark.parametrize("padding", [slice(0), slice(2), slice(3, None)], ids=str)
+def test_a_row_that_a_finite_fill_hides_wholly_still_averages_every_key(device, padding):
+    def attention(lib, q, k, v, pad):
+        scores = q @ k.mT
+        return scores.masked_fill(~(causal(lib, scores) & pad), LOWEST).softmax(-1) @ v
+
+    case = Case(device, attention, *INPUTS)
+    q, k, v, pad = case.examples(b=2, n=5, m=5)
+    pad[:] = True
+    pad[0, :, :, padding] = False
+    case.agrees_on(q, k, v, pad)
 
 
 def test_a_mask_whose_sizes_may_broadcast_the_scores_is_recognised(device):

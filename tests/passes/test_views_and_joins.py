@@ -78,6 +78,15 @@ def test_chains_of_like_views_become_one(device):
     case.agrees(n=[1, 3])
 
 
+def test_transposes_cancel_across_a_reshape_of_the_batch(device):
+    def twice(lib, x):
+        return x.exp().flatten(0, 1).mT.unflatten(0, (x.size(0), 2)).mT
+
+    case = Case(device, twice, ("b", 2, "n", 3))
+    assert case.operators == ["exp"]
+    case.agrees(b=[2], n=[4])
+
+
 def test_each_pass_reports_its_graph():
     model = pt.compile(
         lambda x: x.softmax(0), inputs=[pt.Spec(("n",), "float32")], device="reference"

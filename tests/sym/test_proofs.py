@@ -39,6 +39,7 @@ PROVABLE = [
     ([], le(minimum(n, m), maximum(n, k))),
     ([le(m, n)], le(k * m, k * n)),
     ([], ge(minimum(4, n % 9), minimum(3, n % 9))),
+    ([ge(k, 1), eq(n * k, m * k)], eq(n, m)),
     ([divides(4, n)], eq(4 * (n // 4), n)),
     ([divides(4, n)], divides(2, n)),
     ([le(n, m), le(m, k)], le(n, k)),

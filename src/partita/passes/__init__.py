@@ -23,6 +23,7 @@ from partita.ops.primitives import (
     Reshape,
 )
 from partita.passes import attention, identities, indices, joins, rolling, views
+from partita.passes.checks import check_shapes_first
 from partita.passes.decompose import decompose
 from partita.passes.narrowing import narrow_early
 from partita.passes.weights import fold_and_merge_layers
@@ -37,7 +38,7 @@ def _rules(claims: Claims) -> Rules:
     return {
         Narrow: (views.merge_with_like, views.view_of_one_value, joins.narrow_of_join),
         Reshape: (views.merge_with_like, views.view_of_one_value, views.expand_last),
-        Permute: (views.merge_with_like, views.expand_last),
+        Permute: (views.merge_with_like, views.merge_permutes_across_reshape, views.expand_last),
         Expand: (views.merge_with_like,),
         Remap: (views.view_of_one_value, views.remap_as_slices),
         Concat: (joins.shorten_join, rolling.roll_pieces),
@@ -62,7 +63,7 @@ def optimise(graph: Graph, claims: Claims, report: Report = lambda name, graph: 
     `report` is given the name and the outcome of each pass that ran.
     """
     rules = _rules(claims)
-    report("simplify", graph := rewrite(graph, rules))
+    report("simplify", graph := rewrite(check_shapes_first(graph), rules))
     for plan in _PLANNERS:
         if edits := plan(graph):
             report(plan.__name__, graph := rewrite(graph, rules, edits))

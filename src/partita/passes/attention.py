@@ -9,9 +9,12 @@ from dataclasses import dataclass, replace
 from partita import sym
 from partita.dtypes import BOOL
 from partita.graph import Builder, Node
+from partita.ops.arithmetic import any_true
 from partita.ops.nn.activations import Softmax
 from partita.ops.nn.attention import Attention
 from partita.ops.primitives import Elementwise, Expand, MatMul, Permute, Remap, Reshape
+from partita.ops.reductions import reduce
+from partita.ops.tensor import Tensor
 from partita.passes.formulas import Choice, axes_in, formula_of
 from partita.passes.patterns import filled, function_of, scaling, sole_value
 from partita.sym import Condition, Shape, Size
@@ -137,9 +140,32 @@ def simplify_mask(builder: Builder, node: Node) -> Node | None:
             diagonal = _diagonal(builder, seen, bias.shape)
             if diagonal is not None and facts.proves(sym.ge(diagonal, 0)):
                 return builder.emit(_within(op, diagonal), query, key, value)
-    if (causal := _split_causal(builder, bias, _MAX_DEPTH)) is None:
+    if causal := _split_causal(builder, bias, _MAX_DEPTH):
+        return builder.emit(_within(op, causal[0]), query, key, value, causal[1])
+    if op.diagonal is None and (diagonal := _diagonal_from_data(builder, bias)) is not None:
+        return builder.emit(_within(op, diagonal), *node.operands)
+    return None
+
+
+def _diagonal_from_data(builder: Builder, bias: Node) -> Size | None:
+    """For a causal mask with padding and a finite fill, which is what exported decoders have.
+
+    A row that sees no key averages them all, so the diagonal is the causal one only on calls that
+    have no such row. On other calls it hides nothing.
+    """
+    small = bias.operands[0] if isinstance(bias.op, Expand) else bias
+    if function_of(small) != "where":
         return None
-    return builder.emit(_within(op, causal[0]), query, key, value, causal[1])
+    flags, *values = small.operands
+    numbers = [sole_value(value) for value in values]
+    if 0 not in numbers or None in numbers or not min(numbers) <= _ABSORBING:
+        return None
+    hides, whole = numbers[0] != 0, builder.emit(Expand(bias.shape), flags)
+    if (causal := _split_causal_flags(builder, whole, hides, _MAX_DEPTH)) is None:
+        return None
+    seen = ~Tensor(flags, builder) if hides else Tensor(flags, builder)
+    has_blind_row = any_true(~reduce("maximum", seen, -1, keepdim=True))
+    return sym.select(has_blind_row, bias.shape[-1], causal[0])
 
 
 def _within(op: Attention, diagonal: Size) -> Attention:

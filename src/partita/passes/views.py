@@ -23,6 +23,21 @@ def merge_with_like(builder: Builder, node: Node) -> Node | None:
     return None
 
 
+def merge_permutes_across_reshape(builder: Builder, node: Node) -> Node | None:
+    """Exporters flatten the batch axes, transpose the matrices, and restore the batch axes."""
+    assert isinstance(node.op, Permute)
+    (reshape,), order = node.operands, node.op.order
+    if not (isinstance(reshape.op, Reshape) and isinstance(reshape.operands[0].op, Permute)):
+        return None
+    (inner,) = reshape.operands
+    first = next(dim for dim, old in enumerate(order) if dim != old)
+    shift = len(inner.shape) - len(order)
+    if first + shift < 0 or inner.shape[first + shift :] != reshape.shape[first:]:
+        return None
+    moved = Permute((*range(first + shift), *(dim + shift for dim in order[first:])))
+    return builder.emit(Reshape(node.shape), builder.emit(moved, inner))
+
+
 def view_of_one_value(builder: Builder, node: Node) -> Node | None:
     """Any view of one repeated element repeats that element."""
     (inner,) = node.operands

@@ -254,6 +254,12 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
+def common_atoms(size: Expr) -> list[Atom]:
+    """The atoms that are a factor of every term."""
+    first, *others = size.terms
+    return [atom for atom in first if all(atom in monomial for monomial in others)]
+
+
 def variables_of(*values: Size | Condition) -> frozenset[Variable]:
     return frozenset().union(*(v.variables for v in values if isinstance(v, Symbolic)))
 

@@ -32,6 +32,7 @@ from partita.sym.expr import (
     Size,
     Symbol,
     Symbolic,
+    common_atoms,
     from_terms,
     parts_of,
     product,
@@ -145,6 +146,9 @@ class Facts:
         if not isinstance(condition, Compare):
             return condition
         value = condition.value
+        for factor in common_atoms(value):
+            if self._prover.interval(factor)[0] >= 1:
+                return self.simplify(compare(condition.relation, divide(value, factor)[0]))
         if self._non_negative(-value - 1):
             return condition.relation == "!="
         if condition.relation == ">=":

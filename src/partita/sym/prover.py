@@ -17,6 +17,7 @@ from partita.sym.expr import (
     Select,
     Size,
     Symbol,
+    common_atoms,
 )
 from partita.sym.samples import Samples
 
@@ -118,9 +119,8 @@ class Prover:
 
     def _prove_by_factors(self, goal: Expr, used: tuple[Expr, ...]) -> bool:
         """Counts of elements are products, which the normal form has multiplied out."""
-        first, *others = goal.terms
-        for atom in first:
-            if all(atom in monomial for monomial in others) and self.interval(atom)[0] >= 0:
+        for atom in common_atoms(goal):
+            if self.interval(atom)[0] >= 0:
                 return self._prove(divide(goal, atom)[0], used)
         return False
 

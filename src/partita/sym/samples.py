@@ -16,6 +16,7 @@ from partita.sym.expr import Atom, Axis, Expr, FloorDiv, Symbol, Symbolic
 from partita.sym.numeric import apply_to_arrays
 
 _COUNT = 32
+_FOR_ALL_SYMBOLS = (1, 2, 12, 64, 384)  # Valuations that equalities between sizes do not rule out.
 _CANDIDATES = (0, 1, 1, 2, 3, 5, 7, 12, 32, 33, 64, 77, 128, 250, 384, 1001, 4096, 100_003)
 
 
@@ -61,4 +62,5 @@ def _drawn(variable: Atom) -> Any:
     may_be_negative = not isinstance(variable, Symbol) or variable.signed
     rng = random.Random(variable.order[-1])
     choices = (*_CANDIDATES, -1, -1, -1, -2, -50) if may_be_negative else _CANDIDATES
-    return np.array(rng.choices(choices, k=_COUNT), object)
+    own = rng.choices(choices, k=_COUNT - len(_FOR_ALL_SYMBOLS))
+    return np.array([*_FOR_ALL_SYMBOLS, *own], object)
