@@ -58,6 +58,25 @@ def test_constant_powers_match_pytorch(device, dtype):
     agree(device, powers, [Input("n", dtype, "special")], LENGTHS)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_of_whole_powers_are_whole(device, dtype):
+    exponents = torch.arange(-30, 31, dtype=dtype)
+    twos, tens = pt.jit(lambda x, y: (pt.log2(x), pt.log10(y)), device=device)(
+        2**exponents, 10 ** exponents[30:41]
+    )
+    assert torch.equal(twos, exponents)
+    assert torch.equal(tens, exponents[30:41])
+
+
+def test_erfc_keeps_its_precision_in_the_tail(device):
+    agree(device, lambda t, x: t.log(t.erfc(x * 2)), [Input("n", values="positive")], LENGTHS)
+
+
+def test_rounding_to_decimals_matches_pytorch(device):
+    inputs = [Input("n", "float64", "special")]
+    agree(device, lambda t, x: [t.round(x, decimals=n) for n in (2, -1)], inputs, LENGTHS)
+
+
 def test_integer_powers_wrap_as_in_pytorch(device):
     inputs = [Input("m 1", "int16"), Input("n", "int16")]
     agree(device, lambda t, x, n: (x**n, x**0, x**3, x**0.5), inputs, GRID)

@@ -47,6 +47,7 @@ def test_triangles_and_likenesses_match_pytorch(device, dtype):
         "negative size": lambda: pt.zeros(2, -1),
         "negative steps": lambda: pt.linspace(0, 1, -1),
         "float size": lambda: pt.eye(2.0),
+        "overflow": lambda: pt.full((2,), 300, dtype="uint8"),
         "vector": lambda: pt.tril(torch.ones(3)),
     }
 )

@@ -14,9 +14,16 @@ ROWS, COLUMNS = Input("k", "int64", (0, "m")), Input("k", "int32", (0, "n"))
         "neighbouring indices": lambda x, i, j: (x[i], x[:, 1, j], x[i - x.shape[0], [2]]),
         "separated indices": lambda x, i, j: (x[i, :, j], x[i[:, None], ..., j]),
         "an int beside indices": lambda x, i, j: (x[0, :, j], x[i, :, -1]),
+        "bytes and bools": lambda x, i, j: (
+            x[(x > 0).to(torch.uint8)],
+            x[:, True],
+            x[False],
+            x[x.sum() > 0, 0],
+        ),
         "masks": lambda x, i, j: (x[x > 0], x[:, x[0] > 0], x[x[:, 0, 0] > 0, 1:]),
     }
 )
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 def test_subscripts_match_pytorch(device, case):
     inputs = [Input("m 3 n"), ROWS, COLUMNS]
     model = pt.compile(case, inputs=[each.spec for each in inputs], device=device)

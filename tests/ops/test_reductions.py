@@ -19,7 +19,13 @@ def truths(t, x):
 
 
 def moments(t, x):
-    return t.mean(x, -1), t.var(x, 0), t.std(x, 1, correction=0, keepdim=True), t.logsumexp(x, 1)
+    return (
+        t.mean(x, -1),
+        t.var(x, 0),
+        t.var(x, False),
+        t.std(x, 1, correction=0, keepdim=True),
+        t.logsumexp(x, 1),
+    )
 
 
 def norms(t, x):
@@ -57,7 +63,15 @@ def test_the_first_extreme_is_found_and_nan_wins(device):
 
 def test_a_scalar_is_its_own_reduction():
     def scalar(t, x):
-        return t.sum(x, 0), t.max(x, -1), t.argmax(x), t.cumsum(x, 0), t.softmax(x, 0), t.mean(x)
+        return (
+            t.sum(x, 0),
+            t.max(x, -1),
+            t.argmax(x),
+            t.cumsum(x, 0),
+            t.softmax(x, 0),
+            t.transpose(x, 0, -1),
+            t.squeeze(x, 0),
+        )
 
     agree(None, scalar, [""])
 

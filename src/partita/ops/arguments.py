@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from partita.dtypes import INT64, is_float, is_integer
+from partita.dtypes import BOOL, INT64, is_float, is_integer
 from partita.errors import ArgumentError, DTypeError, ShapeError
 from partita.graph import Builder
 from partita.ops.primitives import Cast, Narrow, Reshape
@@ -97,6 +97,11 @@ def require_sizes(x: Tensor, sizes: Shape, subject: str) -> None:
 def require_floats(x: Tensor) -> None:
     if not is_float(x.dtype):
         raise DTypeError(f"{x.builder.origin.operator} needs floats, but got {x.dtype}")
+
+
+def require_mask(x: Tensor) -> None:
+    if x.dtype != BOOL:
+        raise DTypeError(f"{x.builder.origin.operator} needs a bool mask, but got {x.dtype}")
 
 
 def require_one_dtype(x: Tensor, *others: Tensor | None) -> None:

@@ -21,7 +21,7 @@ from partita.dtypes import (
 )
 from partita.errors import ArgumentError, DivisionError, DTypeError
 from partita.graph import Builder
-from partita.ops.arguments import one_of
+from partita.ops.arguments import as_int, one_of, require_floats
 from partita.ops.calling import alias, operator
 from partita.ops.primitives import Elementwise, Reduce, Reshape
 from partita.ops.promotion import (
@@ -74,8 +74,6 @@ __all__ = [
     "le",
     "log",
     "log1p",
-    "log2",
-    "log10",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -302,15 +300,13 @@ neg = _unary("neg", _promoting("neg"))
 abs = _unary("abs", _promoting("abs"))
 sign = _unary("sign", lambda x: cast(cast(x > 0, INT32) - cast(x < 0, INT32), x.dtype))
 square = _unary("square", lambda x: x**2)
-floor, ceil, trunc, round = (_unary(n, _rounding(n)) for n in ("floor", "ceil", "trunc", "round"))
+floor, ceil, trunc = (_unary(n, _rounding(n)) for n in ("floor", "ceil", "trunc"))
 sqrt, exp, expm1, erf = (_unary(n, _floating(n)) for n in ("sqrt", "exp", "expm1", "erf"))
 log, log1p = (_unary(n, _floating(n)) for n in ("log", "log1p"))
 sin, cos, tan = (_unary(n, _floating(n)) for n in ("sin", "cos", "tan"))
 asin, acos, atan = (_unary(n, _floating(n)) for n in ("asin", "acos", "atan"))
 sinh, cosh, tanh = (_unary(n, _floating(n)) for n in ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = (_unary(n, _floating(n)) for n in ("asinh", "acosh", "atanh"))
-log2 = _unary("log2", in_float32(lambda x: log(x) / math.log(2)))
-log10 = _unary("log10", in_float32(lambda x: log(x) / math.log(10)))
 reciprocal = _unary("reciprocal", lambda x: 1 / x)
 rsqrt = _unary("rsqrt", in_float32(lambda x: 1 / sqrt(x)))
 isnan = _unary("isnan", lambda x: x != x)
@@ -329,8 +325,19 @@ def div(
 
 
 @operator
+def round(x: Operand, *, decimals: int = 0, builder: Builder) -> Tensor:
+    """As `torch.round`: ties go to the even neighbour."""
+    (x,), digits, nearest = as_tensors([x], builder), as_int(decimals, builder), _rounding("round")
+    if not digits:
+        return nearest(x)
+    require_floats(x)
+    wide, unit = cast(x, computed_in(x.dtype)), float(f"1e{max(digits, -digits)}")
+    return cast(nearest(wide * unit) / unit if digits > 0 else nearest(wide / unit) * unit, x.dtype)
+
+
+@operator
 def where(condition: Operand, x: Operand, other: Operand, *, builder: Builder) -> Tensor:
-    """As `torch.where`."""
+    """As `torch.where` with three arguments. With one it is `nonzero(x, as_tuple=True)`."""
     flags, *values = as_tensors([condition, x, other], builder)
     dtype = result_dtype(values)
     if dtype == FLOAT64 and not flags.is_number and all(value.is_number for value in values):

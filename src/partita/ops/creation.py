@@ -6,7 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from partita import sym
-from partita.dtypes import BOOL, FLOAT32, FLOAT64, INT64, as_dtype, category, is_float
+from partita.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    as_dtype,
+    category,
+    extremes,
+    is_float,
+    is_integer,
+)
 from partita.errors import ArgumentError
 from partita.graph import Builder
 from partita.ops.arguments import as_dim, as_shape, as_size
@@ -80,7 +90,12 @@ def full(shape: Any, fill_value: Operand, *, dtype: Any = None, builder: Builder
     """As `torch.full`."""
     value = as_tensor(fill_value, builder)
     default = (BOOL, INT64, FLOAT32)[category(value.dtype)]
-    value = cast(value, default if dtype is None else as_dtype(dtype))
+    dtype = default if dtype is None else as_dtype(dtype)
+    if is_integer(dtype) and isinstance(fill_value, int | float):
+        least, greatest = extremes(dtype)
+        if not min(least, -greatest) <= fill_value <= greatest:  # PyTorch takes -1 for 255.
+            raise ArgumentError(f"{dtype} cannot hold the fill value {fill_value}")
+    value = cast(value, dtype)
     filled = expanded(Tensor(value.node, builder), as_shape(shape, builder))
     return +filled if builder.is_eager else filled  # An array of its own, which can be written.
 

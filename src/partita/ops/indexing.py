@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from partita import sym
 from partita.dtypes import BOOL, INT64, Array, is_integer
 from partita.errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from partita.ops.arguments import as_dim, as_int, as_size, require_rank
+from partita.ops.arguments import as_dim, as_int, as_size, require_mask, require_rank
 from partita.ops.arithmetic import maximum, minimum, where
 from partita.ops.calling import admit, operator
 from partita.ops.creation import positions, zeros
@@ -214,8 +214,14 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
 @operator
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     """As `torch.masked_select`."""
+    require_mask(mask)
     values, flags = map(flatten, broadcast_all([x, mask]))
     return values.apply(Gather(), *true_positions(flags))
+
+
+def _is_mask(key: Any) -> TypeGuard[Tensor]:
+    """PyTorch reads an index of bytes as a mask too."""
+    return isinstance(key, Tensor) and key.dtype in (BOOL, "uint8")
 
 
 def require_mask_fits(x: Tensor, dim: int, mask: Tensor) -> None:
@@ -234,7 +240,7 @@ def advanced_positions(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Ten
     for index in indices:
         if not isinstance(index, Tensor | None):
             raise ArgumentError(f"an index must be a tensor or None, but got {index!r}")
-        if index is not None and index.dtype == BOOL:
+        if index is not None and _is_mask(index):
             require_mask_fits(x, dim, index)
             chosen.update(enumerate(true_positions(index), dim))
             dim += index.ndim - 1
@@ -252,15 +258,15 @@ def advanced_positions(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Ten
     return x, [places[order.index(dim)] for dim in range(x.ndim)]
 
 
-def _listed_index(items: list[Any]) -> Array:
+def _listed_index(items: list[Any] | bool) -> Array:
     try:
-        return np.array(items, None if items else INT64)
+        return np.array(items, INT64 if items == [] else None)
     except ValueError:
         raise ArgumentError(f"a list of indices must be rectangular, but got {items}") from None
 
 
 def _axes_used(key: Any) -> int:
-    if isinstance(key, Tensor) and key.dtype == BOOL:
+    if _is_mask(key):
         return key.ndim
     return int(key is not None and key is not Ellipsis)
 
@@ -270,7 +276,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in PyTorch."""
     builder = x.builder
     keys = [
-        admit(_listed_index(item), builder) if isinstance(item, list) else item
+        admit(_listed_index(item), builder) if isinstance(item, list | bool) else item
         for item in (key if isinstance(key, tuple) else (key,))
     ]
     skipped = x.ndim - builtins.sum(map(_axes_used, keys))
@@ -289,9 +295,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
             )
             x = slice_axis(x, dim, start, stop, 1 if step is None else as_int(step, builder))
             dim += 1
-        elif isinstance(item, bool):
-            raise ArgumentError("a Python bool is not supported as an index")
-        elif isinstance(item, Tensor) and (item.ndim or item.dtype == BOOL):
+        elif _is_mask(item) and not item.ndim:  # It masks a new axis.
+            x, advanced[dim] = unsqueeze(x, dim), flatten(item)
+            dim += 1
+        elif isinstance(item, Tensor) and item.ndim:
             advanced[dim] = item
             dim += _axes_used(item)
         else:

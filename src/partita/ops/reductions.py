@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from partita import sym
 from partita.dtypes import BOOL, INT64, DType, as_dtype, computed_in, is_float
 from partita.ops import arithmetic
 from partita.ops.arguments import Dims, as_dim, as_dims, as_int, as_number, require_floats
-from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, sqrt, where
+from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, named, sqrt, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions
 from partita.ops.primitives import Reduce, Reshape, Scan
@@ -90,22 +91,28 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = Non
     return cast(sum(cast(x, computed_in(x.dtype)), dim, keepdim) / _count(x, dim), x.dtype)
 
 
-@operator
-def var(x: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False) -> Tensor:
-    """As `torch.var`."""
-    require_floats(x)
-    wide = cast(x, computed_in(x.dtype))
-    deviation = wide - mean(wide, dim, keepdim=True)
-    freedom = arithmetic.sub(_count(x, dim), correction, builder=x.builder)
-    return cast(sum(deviation * deviation, dim, keepdim) / arithmetic.maximum(freedom, 0), x.dtype)
+def _spread(name: str, finish: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    def definition(
+        x: Tensor,
+        dim: Dims = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        require_floats(x)
+        # PyTorch also has `var(x, unbiased)`.
+        dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+        wide, lost = cast(x, computed_in(x.dtype)), unbiased if correction is None else correction
+        deviation = wide - mean(wide, dim, keepdim=True)
+        freedom = arithmetic.maximum(arithmetic.sub(_count(x, dim), lost, builder=x.builder), 0)
+        return cast(finish(sum(deviation * deviation, dim, keepdim) / freedom), x.dtype)
+
+    return named(name, definition)
 
 
-@operator
-def std(x: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False) -> Tensor:
-    """As `torch.std`."""
-    require_floats(x)
-    wide = cast(x, computed_in(x.dtype))
-    return cast(sqrt(var(wide, dim, correction=correction, keepdim=keepdim)), x.dtype)
+var = _spread("var", lambda variance: variance)
+std = _spread("std", sqrt)
 
 
 def _extreme(combine: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:

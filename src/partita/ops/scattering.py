@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from partita import sym
 from partita.dtypes import BOOL, INT64, is_float
-from partita.errors import ArgumentError, DTypeError, ShapeError
+from partita.errors import ArgumentError, ShapeError
 from partita.ops.arguments import (
     as_dim,
     as_int,
     as_size,
     one_of,
+    require_mask,
     require_one_dtype,
     require_rank,
     require_sizes,
@@ -211,8 +212,7 @@ def select_scatter(x: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """As `torch.masked_scatter`."""
     require_one_dtype(x, source)
-    if mask.dtype != BOOL:
-        raise DTypeError(f"masked_scatter needs a bool mask, but got {mask.dtype}")
+    require_mask(mask)
     x, mask = broadcast_all([x, mask])
     flags, source = flatten(mask), flatten(source)
     count = x.builder.read(sum(flags).node, "count", signed=False)

@@ -104,7 +104,8 @@ def unsqueeze(x: Tensor, dim: int) -> Tensor:
 @operator
 def squeeze(x: Tensor, dim: Dims = None) -> Tensor:
     """As `torch.squeeze`. The result's rank depends on whether each size is 1."""
-    dims = as_dims(dim, x) if x.ndim else ()
+    x = at_least_1d(x)
+    dims = as_dims(dim, x)
     return without_dims(x, [d for d in dims if x.builder.decide(sym.eq(x.sizes[d], 1))])
 
 
@@ -125,9 +126,9 @@ def permute(x: Tensor, *dims: Any) -> Tensor:
 @operator
 def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
     """As `torch.transpose`."""
-    first, second, order = as_dim(dim0, x), as_dim(dim1, x), list(range(x.ndim))
-    order[first], order[second] = second, first
-    return x.apply(Permute(tuple(order)))
+    first, second = (as_dim(dim, at_least_1d(x)) for dim in (dim0, dim1))
+    swapped = {first: second, second: first}
+    return x.apply(Permute(tuple(swapped.get(dim, dim) for dim in range(x.ndim))))
 
 
 @operator

@@ -7,6 +7,7 @@ import math
 import ml_dtypes
 
 from partita.dtypes import FLOAT32, FLOAT64, INT32, INT64, computed_in, is_float
+from partita.graph import Builder
 from partita.ops.arguments import as_number
 from partita.ops.arithmetic import (
     clamp,
@@ -19,13 +20,14 @@ from partita.ops.arithmetic import (
     log1p,
     maximum,
     minimum,
+    round,
     sqrt,
     trunc,
     where,
 )
 from partita.ops.calling import operator
 from partita.ops.primitives import Bitcast
-from partita.ops.promotion import Operand, as_tensors, cast, float_dtype
+from partita.ops.promotion import Operand, as_tensor, as_tensors, cast, float_dtype
 from partita.ops.tensor import Tensor
 
 __all__ = [
@@ -35,6 +37,8 @@ __all__ = [
     "frac",
     "hypot",
     "lerp",
+    "log2",
+    "log10",
     "logaddexp",
     "logit",
     "nan_to_num",
@@ -69,6 +73,26 @@ def erfc(x: Tensor) -> Tensor:
 def exp2(x: Tensor) -> Tensor:
     """As `torch.exp2`."""
     return 2.0**x
+
+
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact at the powers of `base`, where a result just too low would change a `floor`."""
+    quotient = log(cast(x, FLOAT64)) / math.log(base)
+    whole = round(quotient)
+    is_power = abs(quotient - whole) <= abs(whole) * (2 * math.ulp(1))
+    return Tensor(_rounded(where(is_power, whole, quotient), x).node, x.builder, x.is_number)
+
+
+@operator
+def log2(x: Operand, *, builder: Builder) -> Tensor:
+    """As `torch.log2`."""
+    return _logarithm(as_tensor(x, builder), 2)
+
+
+@operator
+def log10(x: Operand, *, builder: Builder) -> Tensor:
+    """As `torch.log10`."""
+    return _logarithm(as_tensor(x, builder), 10)
 
 
 @operator

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import partita as pt
 from tests.ops.oracle import FLOATS, Input, agree, cases, constant, each
@@ -36,7 +37,12 @@ def test_activations_match_pytorch_at_nan_and_infinity_too(device, function, dty
 
 
 def test_gelu_and_softmax_match_pytorch_in_16_bits(device):
-    agree(device, lambda t, x: (t.gelu(x), t.softmax(x, 1)), [Input("b n", "bfloat16")], SIZES)
+    agree(
+        device,
+        lambda t, x: (t.gelu(x), t.softmax(x, 1), t.softmax(x, 0, dtype=torch.float32)),
+        [Input("b n", "bfloat16")],
+        SIZES,
+    )
 
 
 def test_prelu_has_one_slope_or_one_for_each_channel(device):

@@ -23,3 +23,12 @@ def test_masks_broadcast_and_a_fully_masked_row_is_zero(device, dtype):
         ["b 2 m 8", "b 2 n 8", "b 2 n 8", Input("b 1 m n", dtype)],
         SIZES,
     )
+
+
+def test_a_float32_mask_is_not_rounded_to_16_bits(device):
+    agree(
+        device,
+        lambda t, x, mask: t.scaled_dot_product_attention(x, x, x, mask * 1e5),
+        [Input("b 2 m 8", "float16"), "m m"],
+        SIZES,
+    )

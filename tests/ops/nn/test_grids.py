@@ -19,6 +19,12 @@ def test_grid_sample_matches_pytorch(device, mode, padding, corners):
     )
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+def test_coordinates_may_be_nan_or_infinite(device, padding):
+    inputs = ["b 3 h w", Input("b p q 2", values="special")]
+    agree(device, lambda t, *both: t.grid_sample(*both, padding_mode=padding), inputs, SIZES[:1])
+
+
 def test_volumes_are_sampled(device):
     agree(device, lambda t, *both: t.grid_sample(*both), ["b 2 3 h w", "b 2 p q 3"], SIZES)
 

@@ -5,11 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from partita import sym
+from partita.dtypes import DType, as_dtype, computed_in
 from partita.errors import ArgumentError
 from partita.graph import Builder, TensorType
-from partita.ops.arguments import as_dim, as_number, one_of, require_one_dtype, require_rank
+from partita.ops.arguments import (
+    as_dim,
+    as_number,
+    one_of,
+    require_floats,
+    require_one_dtype,
+    require_rank,
+)
 from partita.ops.arithmetic import (
     clamp,
     erf,
@@ -25,12 +34,12 @@ from partita.ops.arithmetic import (
 )
 from partita.ops.calling import operator
 from partita.ops.composite import Composite
-from partita.ops.primitives import Narrow
+from partita.ops.primitives import Narrow, Reshape
 from partita.ops.primitives.elementwise import FLOATS, common_dtype
 from partita.ops.primitives.views import require_dim
 from partita.ops.promotion import as_tensor, cast, expanded
 from partita.ops.reductions import reduce
-from partita.ops.shapes import along, flatten
+from partita.ops.shapes import along, at_least_1d, flatten
 from partita.ops.tensor import Tensor
 from partita.sym import say
 
@@ -245,16 +254,25 @@ class Softmax(Composite):
         return weights * (1 / reduce("add", weights, self.dim, keepdim=True))
 
 
+def _scores(x: Tensor, dtype: Any) -> tuple[Tensor, DType]:
+    """`x` in the type to compute in, and the result's type."""
+    x = x if dtype is None else cast(x, as_dtype(dtype))
+    require_floats(x)
+    return cast(at_least_1d(x), computed_in(x.dtype)), x.dtype
+
+
 @operator
-@in_float32
-def softmax(x: Tensor, dim: int) -> Tensor:
+def softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """As `torch.softmax`. A row that is all -inf gives NaN."""
-    return x.apply(Softmax(as_dim(dim, x))) if x.ndim else exp(x - x)
+    scores, dtype = _scores(x, dtype)
+    return cast(scores.apply(Softmax(as_dim(dim, scores))), dtype).apply(Reshape(x.sizes))
 
 
 @operator
-@in_float32
-def log_softmax(x: Tensor, dim: int) -> Tensor:
+def log_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """As `torch.log_softmax`."""
-    shifted = x - reduce("maximum", x, dim, keepdim=True)
-    return shifted - log(reduce("add", exp(shifted), dim, keepdim=True))
+    scores, dtype = _scores(x, dtype)
+    dim = as_dim(dim, scores)
+    shifted = scores - reduce("maximum", scores, dim, keepdim=True)
+    result = shifted - log(reduce("add", exp(shifted), dim, keepdim=True))
+    return cast(result, dtype).apply(Reshape(x.sizes))

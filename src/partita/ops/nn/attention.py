@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partita import sym
-from partita.dtypes import BOOL, computed_in
+from partita.dtypes import BOOL, computed_in, is_float
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
 from partita.graph import Builder, TensorType
+from partita.ops.arguments import require_one_dtype
 from partita.ops.arithmetic import exp, pow, where
 from partita.ops.calling import operator
 from partita.ops.composite import Composite
@@ -87,7 +88,10 @@ def attend(
     """`Attention` of operands that broadcast. A bool mask says which keys may be seen."""
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ShapeError("attention needs a query, a key and a value of rank 2 or more")
-    builder, width = query.builder, key.sizes[-1]
+    require_one_dtype(query, key, value)
+    builder, width, dtype = query.builder, key.sizes[-1], query.dtype
+    if mask is not None and is_float(mask.dtype) and mask.dtype != dtype:
+        query, key, value = (cast(x, computed_in(dtype)) for x in (query, key, value))
     if scale is None and isinstance(width, int):
         scale = max(width, 1) ** -0.5
     elif scale is None:
@@ -99,7 +103,8 @@ def attend(
     if mask is not None:
         bias = where(mask, 0.0, -math.inf) if mask.dtype == BOOL else mask
         operands.append(expanded(cast(bias, query.dtype), (*batch, query.sizes[-2], key.sizes[-2])))
-    return operands[0].apply(Attention(float(scale), diagonal, masked_rows_are_zero), *operands[1:])
+    op = Attention(float(scale), diagonal, masked_rows_are_zero)
+    return cast(operands[0].apply(op, *operands[1:]), dtype)
 
 
 @operator

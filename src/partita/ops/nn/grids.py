@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from partita import sym
 from partita.dtypes import INT64, computed_in, is_float
 from partita.ops.arguments import as_shape, one_of, require_floats, require_rank, require_sizes
-from partita.ops.arithmetic import clamp, fmod, minimum, round, where
+from partita.ops.arithmetic import fmod, minimum, round, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions
 from partita.ops.indexing import select
@@ -31,7 +31,7 @@ def _folded(at: Tensor, length: Size, padding_mode: str, align_corners: bool) ->
         edge, span = (0, sym.maximum(length - 1, 1)) if align_corners else (-0.5, length)
         phase = fmod(abs(at - edge), 2 * span)
         at = minimum(phase, 2 * span - phase) + edge
-    return at if padding_mode == "zeros" else clamp(at, 0, length - 1)
+    return at if padding_mode == "zeros" else where(at > 0, minimum(at, length - 1), 0)
 
 
 def _taps(
