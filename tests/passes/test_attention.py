@@ -35,7 +35,7 @@ MASKS = {
     "filled": (lambda lib, s, pad: s.masked_fill(~pad, -math.inf) * 0.5, False, True),
     "causal": (lambda lib, s, pad: s.where(causal(lib, s), LOWEST), True, False),
     "after a past": (lambda lib, s, pad: s.where(causal(lib, s, past(s)), -math.inf), True, False),
-    "rows may see nothing": (lambda lib, s, pad: s.where(causal(lib, s, -2), LOWEST), False, True),
+    "rows may see nothing": (lambda lib, s, pad: s.where(causal(lib, s, -2), LOWEST), True, True),
     "anticausal": (lambda lib, s, pad: s.masked_fill(causal(lib, s), -math.inf), False, True),
     "stored": (lambda lib, s, pad: s.masked_fill(triangle(lib, s) == 0, -math.inf), True, False),
     "triu": (lambda lib, s, pad: s + lib.full(s.shape[2:], -math.inf).triu(1), True, False),

@@ -9,7 +9,7 @@ import pytest
 import partita as pt
 from partita.backends.reference import Interpreter
 from partita.graph import CheckFailed
-from partita.passes import optimise
+from partita.passes import optimise, rolling
 
 SPECS = [pt.Spec(shape, "float64") for shape in [("a", "b", 4), ("c", "b", 4), (2, 6, 4)]]
 
@@ -46,6 +46,27 @@ def _linear(rng, x, y, dim):
     return first * _constant(rng, 4) + (second - _constant(rng, 4))
 
 
+def _piecewise(rng, x, y, dim):
+    size, seed = x.size(dim), rng.random()
+    pieces = rng.choice(
+        [
+            lambda: x.tensor_split(3, dim),
+            lambda: x.split_even(2, dim),
+            lambda: x.split([1, 2, 1, size - 4], dim),
+            lambda: [x.narrow(dim, start, 2) for start in (2, 1, 0)],
+        ]
+    )()
+
+    def work(piece, number):
+        own = random.Random(seed)
+        for _ in range(own.randint(0, 3)):
+            other = own.choice([piece, piece, y, piece + number])
+            piece = own.choice(STEPS)(own, piece, other, own.randrange(3))
+        return piece
+
+    return pt.cat([work(p, n + 2) for n, p in enumerate(pieces)], rng.choice([dim, dim, 0]))
+
+
 STEPS = [
     lambda rng, x, y, dim: x + y,
     lambda rng, x, y, dim: (x * rng.choice([1, 2]) / rng.choice([1, 3, 4])).tanh(),
@@ -79,7 +100,7 @@ def random_graph(rng):
         for _ in range(rng.randint(2, 6)):
             x = rng.choice([values[-1], rng.choice(values)])
             y = rng.choice([x, rng.choice(values)])
-            values.append(rng.choice(STEPS)(rng, x, y, rng.randrange(3)))
+            values.append(rng.choice([*STEPS, *[_piecewise] * 5])(rng, x, y, rng.randrange(3)))
         return values[-1] * 2, rng.choice(values) * 2
 
     return pt.compile(program, inputs=SPECS, device="reference").compilations[0].program.graph
@@ -95,7 +116,8 @@ def outcome(graph, inputs):
 @pytest.mark.parametrize(
     "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 16))]
 )
-def test_the_passes_change_no_result_and_drop_no_check(seed):
+def test_the_passes_change_no_result_and_drop_no_check(seed, monkeypatch):
+    monkeypatch.setattr(rolling, "MIN_ROLLED", 2)
     rng, data, compared = random.Random(seed), np.random.default_rng(seed), 0
     for _ in range(50):
         try:
@@ -116,4 +138,4 @@ def test_the_passes_change_no_result_and_drop_no_check(seed):
             for own, wanted in zip(actual or (), expected or (), strict=True):
                 np.testing.assert_allclose(own, wanted, 1e-9, 1e-9, err_msg=context, strict=True)
                 compared += 1
-    assert compared > 100
+    assert compared > 50

@@ -40,9 +40,40 @@ def test_uneven_pieces_of_row_wise_work_are_computed_at_once(device):
     case.agrees(b=[2, 1, 2], n=[7, 0, 123])
 
 
+@pytest.mark.parametrize(
+    "work", [lambda p: p.softmax(1), lambda p: p.mean(1, keepdim=True) @ W], ids=["softmax", "mean"]
+)
+def test_uneven_pieces_of_other_work_become_a_loop(device, work):
+    case = Case(
+        device, lambda lib, x: lib.cat([*map(work, x.tensor_split(50, 1))], 1), ("b", "n", 3)
+    )
+    assert len(case.nodes("loop")) == 1
+    assert len(case.operators) < 20
+    case.agrees(b=[2, 1, 2], n=[7, 100, 123])
+
+
+def test_pieces_of_listed_sizes_become_a_loop_over_a_table(device):
+    sizes = [2 + i * i % 7 for i in range(60)]
+
+    def blocks(lib, x):
+        return lib.cat([p.softmax(0) * SCALES[i] for i, p in enumerate(x.split(sizes))])
+
+    case = Case(device, blocks, ("n", 3))
+    assert len(case.operators) < 20
+    case.agrees(n=[sum(sizes)])
+    with pytest.raises(pt.ShapeError):
+        case.model(*case.examples(n=sum(sizes) + 1))
+
+
+def test_work_with_no_batched_form_becomes_a_loop(device):
+    case = Case(device, lambda lib, x: lib.cat([p.flip(0) for p in x.split(3)]), (150, "n"))
+    assert len(case.nodes("remap")) == 1
+    case.agrees(n=[0, 2])
+
+
 def test_a_shorter_last_piece_is_computed_apart(device):
     case = Case(
-        device, lambda lib, x: lib.cat([p.softmax(1) for p in x.split(4, 1)], 1), ("b", 4002)
+        device, lambda lib, x: lib.cat([p.softmax(1) for p in x.split(4, 1)], 1), ("b", 202)
     )
     assert len(case.nodes("softmax")) == 2
     case.agrees(b=[0, 2])

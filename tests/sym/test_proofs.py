@@ -70,6 +70,13 @@ def test_claims_that_may_go_either_way_stay_unknown(given, claim):
     assert not facts.refutes(claim)
 
 
+def test_halving_again_and_again_stays_one_quotient():
+    size = n
+    for _ in range(5):
+        size = ceildiv(size, 2)
+    assert size is (n + 31) // 32
+
+
 def test_an_inner_scope_teaches_the_outer_one_nothing():
     outer = Facts()
     assert outer.given(eq(n, 3), le(m, k)).simplify(n) == 3

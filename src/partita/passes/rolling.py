@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, groupby
-from typing import TypeVar
 
 import numpy as np
 
@@ -32,20 +31,13 @@ from partita.ops.primitives import (
 )
 from partita.ops.primitives.views import replaced
 from partita.passes.joins import mend
+from partita.passes.likeness import Pieces, UnlikeError, like_runs, operands_of, same
+from partita.passes.looping import as_loop
 from partita.passes.strands import Strand, follow, restricted
 from partita.sym import Size, total
 
-T = TypeVar("T")
-Pieces = tuple[Node, ...]
-
 MIN_ROLLED = 48
 """Fewer pieces than this are left to the lowering, which makes one kernel of them."""
-
-_MAX_DEPTH = 100
-
-
-class _UnlikeError(Exception):
-    """The pieces are not computed in one way."""
 
 
 def roll_pieces(builder: Builder, node: Node) -> Node | None:
@@ -53,53 +45,18 @@ def roll_pieces(builder: Builder, node: Node) -> Node | None:
     if len(node.operands) < MIN_ROLLED:
         return None
     dim, pieces = node.op.dim, list[Node]()
-    for run in _like_runs(node.operands):
-        if whole := _attempt(_as_whole, builder, run, dim):
-            pieces.append(whole)
-            continue
-        for _, members in groupby(run, builder.type_of):
-            equal = tuple(members)
-            batch = _attempt(_as_batch, builder, equal, dim)
-            pieces += [batch] if batch else equal
+
+    def attempt(way: Callable[[Builder, Pieces, int], Node], run: Pieces) -> Pieces:
+        try:
+            return (way(builder, run, dim),) if len(run) >= MIN_ROLLED else run
+        except UnlikeError:
+            return run
+
+    for run in like_runs(node.operands):
+        groups = groupby(attempt(_as_whole, run), builder.type_of)
+        left = [piece for _, equal in groups for piece in attempt(_as_batch, tuple(equal))]
+        pieces += [piece for rest in like_runs(left) for piece in attempt(as_loop, rest)]
     return builder.emit(node.op, *pieces) if len(pieces) < len(node.operands) else None
-
-
-def _attempt(
-    way: Callable[[Builder, Pieces, int], Node], builder: Builder, pieces: Pieces, dim: int
-) -> Node | None:
-    try:
-        return way(builder, pieces, dim) if len(pieces) >= MIN_ROLLED else None
-    except _UnlikeError:
-        return None
-
-
-def _like_runs(pieces: Pieces) -> Iterator[Pieces]:
-    """Runs of pieces that the same kinds of operator compute, whatever their sizes."""
-
-    @cache
-    def are_alike(left: Node, right: Node, depth: int) -> bool:
-        if left is right or depth > _MAX_DEPTH:
-            return left is right
-        kinds = [(n.op.name, n.dtype, len(n.shape), len(n.operands)) for n in (left, right)]
-        pairs = zip(left.operands, right.operands, strict=True)
-        return kinds[0] == kinds[1] and all(are_alike(a, b, depth + 1) for a, b in pairs)
-
-    start = 0
-    for end in range(1, len(pieces) + 1):
-        if end == len(pieces) or not are_alike(pieces[start], pieces[end], 0):
-            yield pieces[start:end]
-            start = end
-
-
-def _same(items: Iterator[T] | Sequence[T]) -> T:
-    first, *rest = items
-    if any(item != first for item in rest):
-        raise _UnlikeError
-    return first
-
-
-def _operands_of(pieces: Pieces) -> Iterator[Pieces]:
-    return zip(*(piece.operands for piece in pieces), strict=True)
 
 
 def _as_whole(builder: Builder, last: Pieces, dim: int) -> Node:
@@ -110,15 +67,15 @@ def _as_whole(builder: Builder, last: Pieces, dim: int) -> Node:
     @cache
     def joined(pieces: Pieces, strand: Strand | None) -> Node:
         if strand is None:
-            return _same(pieces)
+            return same(pieces)
         if strand.outer == 1 and len(mended := mend(builder, pieces, strand.dim)) == 1:
             return mended[0]
-        strands = _same([follow(p, strand, n) for p, n in zip(pieces, lengths, strict=True)])
+        strands = same([follow(p, strand, n) for p, n in zip(pieces, lengths, strict=True)])
         if strands is None:
-            raise _UnlikeError
-        op = _same(restricted(p, strand, -at, whole) for p, at in zip(pieces, starts, strict=True))
+            raise UnlikeError
+        op = same(restricted(p, strand, -at, whole) for p, at in zip(pieces, starts, strict=True))
         with builder.at(pieces[0].origin):
-            return builder.emit(op, *map(joined, _operands_of(pieces), strands))
+            return builder.emit(op, *map(joined, operands_of(pieces), strands))
 
     return joined(last, Strand(dim))
 
@@ -129,19 +86,19 @@ def _as_batch(builder: Builder, last: Pieces, dim: int) -> Node:
 
     @cache
     def stacked(pieces: Pieces) -> Node:
-        first, shape = pieces[0], _same([builder.type_of(piece).shape for piece in pieces])
+        first, shape = pieces[0], same([builder.type_of(piece).shape for piece in pieces])
         ops = [map_sizes(piece.op, builder.facts.simplify) for piece in pieces]
-        operands = list(_operands_of(pieces))
+        operands = operands_of(pieces)
         is_shared = [len(set(nodes)) == 1 for nodes in operands]
         if len(shape) >= limits.MAX_RANK - 1:
-            raise _UnlikeError
+            raise UnlikeError
         if len(set(pieces)) == 1:
             return emit(Expand((count, *shape)), emit(Reshape((1, *shape)), first))
         if isinstance(first.op, Constant):
             return builder.constant(np.stack([op.compute() for op in ops]))
         if isinstance(first.op, Narrow) and is_shared[0]:
             return _windows(builder, first.operands[0], ops)
-        op = _same(ops)
+        op = same(ops)
         if isinstance(op, MatMul | Convolution) and is_shared[1]:
             if isinstance(op, Convolution) or len(shape) == 2:  # The pieces are just more rows.
                 rows, *rest = first.operands[0].shape
@@ -169,14 +126,14 @@ def _with_batch_axis(op: Op, count: int) -> Op:
             return Reduce(combine, tuple(dim + 1 for dim in dims))
         case Scan() | Softmax() | Narrow() | Concat():
             return replace(op, dim=op.dim + 1)
-    raise _UnlikeError
+    raise UnlikeError
 
 
 def _windows(builder: Builder, source: Node, ops: Sequence[Op]) -> Node:
     """Evenly spaced ranges of `source`, along a new first axis."""
     cuts = [op for op in ops if isinstance(op, Narrow)]
     stride: Size = cuts[1].start - cuts[0].start
-    cut = _same([replace(cut, start=cut.start - n * stride) for n, cut in enumerate(cuts)])
+    cut = same([replace(cut, start=cut.start - n * stride) for n, cut in enumerate(cuts)])
     dim, count, shape = cut.dim, len(cuts), source.shape
     if stride == cut.length * cut.step:
         source = builder.emit(replace(cut, length=count * cut.length), source)

@@ -92,6 +92,9 @@ def _floordiv_by_constant(dividend: Size, divisor: int) -> Size:
     offset, divisor = offset // common, divisor // common
     if isinstance(varying, FloorDiv) and isinstance(varying.divisor, int):
         return whole + (varying.dividend + offset * varying.divisor) // (varying.divisor * divisor)
+    for half, *_ in terms:  # Rounding n / 2 up gives n - n // 2, as below. That folds as well.
+        if isinstance(half, FloorDiv) and half.divisor == 2 and varying == half.dividend - half:
+            return whole + (half.dividend + 1 + 2 * offset) // (2 * divisor)
     if (offset, divisor) == (1, 2):  # The two halves of a number add up to it.
         return whole + varying - varying // 2
     return whole + FloorDiv(varying + offset, divisor)
