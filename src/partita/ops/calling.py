@@ -22,6 +22,7 @@ from partita.ops.tensor import METHODS, Tensor, Traced, plain
 R = TypeVar("R")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TENSOR_KINDS = {"Tensor": (Tensor,), "Tensor | None": (Tensor, type(None))}
 
 
 def operator(definition: Callable[..., R]) -> Callable[..., R]:
@@ -33,7 +34,7 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
     name = definition.__name__
     signature = inspect.signature(definition)
     takes_builder = "builder" in signature.parameters
-    tensor_parameters = [p.name for p in signature.parameters.values() if p.annotation == "Tensor"]
+    tensor_parameters = [p for p in signature.parameters.values() if p.annotation in _TENSOR_KINDS]
 
     def run(builder: Builder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         args, kwargs = trees.map_leaves(lambda value: admit(value, builder), (args, kwargs))
@@ -46,9 +47,8 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
         except TypeError as error:
             raise ArgumentError(f"{name}: {error}") from None
         for parameter in tensor_parameters:
-            if not isinstance(given.get(parameter), Tensor | None | tuple):
-                kind = type(given[parameter]).__name__
-                raise ArgumentError(f"{name} needs a tensor for `{parameter}`, but got {kind}")
+            if parameter.name in given:
+                _require_tensors(name, parameter, given[parameter.name])
         with operating(name, builder):
             return definition(*args, **kwargs)
 
@@ -62,6 +62,13 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
 
     METHODS[name] = call
     return call
+
+
+def _require_tensors(name: str, parameter: inspect.Parameter, given: Any) -> None:
+    for value in given if parameter.kind is parameter.VAR_POSITIONAL else (given,):
+        if not isinstance(value, _TENSOR_KINDS[parameter.annotation]):
+            kind = type(value).__name__
+            raise ArgumentError(f"{name} needs a tensor for `{parameter.name}`, but got {kind}")
 
 
 def operating(name: str, builder: Builder) -> AbstractContextManager[None]:

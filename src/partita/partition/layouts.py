@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeAlias
 
-from partita.sym import Condition, Shape, Size, all_of, any_of, eq, ge, le, lt, minimum, select
+from partita.sym import Condition, Shape, Size, all_of, any_of, eq, ge, le, minimum, select
 
 Piece: TypeAlias = tuple[Size, Size]
 """A start and a length."""
@@ -87,8 +87,9 @@ class Balanced(Partition):
     def piece(self, index: Size) -> Piece:
         if self.longer == 0:
             return index * self.step, self.step
-        start = index * self.step + minimum(index, self.longer)
-        return start, self.step + select(lt(index, self.longer), 1, 0)
+        # As differences of starts, the lengths add up to the whole by plain arithmetic.
+        start, stop = (i * self.step + minimum(i, self.longer) for i in (index, index + 1))
+        return start, stop - start
 
     def runs(self) -> Sequence[tuple[Size, Size]]:
         return (self.step + 1, self.longer), (self.step, self.count - self.longer)

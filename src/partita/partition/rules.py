@@ -72,12 +72,12 @@ def split_sizes(
         lengths[lengths.index(-1)] += missing
     elif allow_rest:  # Where two turn out to be -1, the sum is wrong or both stay negative.
         lengths = [size + select(eq(size, -1), missing, 0) for size in sizes]
-    distinct = dict.fromkeys(lengths)
-    for size in distinct:
+    # What follows implies these bounds, but only as long as a sum of 64-bit values does not wrap.
+    for size in dict.fromkeys(sizes):
+        scope.require(all_of(ge(size, -1), le(size, length)), message)
+    for size in dict.fromkeys(lengths):
         scope.require(ge(size, 0), message)
     scope.require(eq(total(lengths), length), message)
-    for size in distinct:  # Implied by now, except where a sum of 64-bit values wraps around.
-        scope.require(le(size, length), message)
     return Listed(tuple(starts_of(lengths)), tuple(lengths), is_tiling=True)
 
 

@@ -55,7 +55,7 @@ class ArrayOutput(Output):
 
 @dataclass(frozen=True)
 class CutOutput(Output):
-    """A list of views of `whole`. Where tensors hold the starts and lengths, `partition` is those."""
+    """A list of views of `whole`. `partition` may be two tensors: the starts and the lengths."""
 
     whole: ArrayOutput
     dim: int

@@ -19,25 +19,30 @@ from partita.ops.cutting.sequence import FEW, Cut, PieceList
 from partita.ops.primitives import Narrow
 from partita.ops.tensor import Tensor, lift
 from partita.partition import AT_ONCE, Listed, Partition, index_keys, rules
-from partita.sym import Scope, Size
+from partita.sym import Expr, Scope, Size, ge
 
 __all__ = ["chunk", "narrow", "size", "split", "split_even", "tensor_split", "unbind"]
 
 
 @dataclass(frozen=True, eq=False)
 class Way:
-    """A way of cutting: its rule for one number, and those for a list and a vector of any length."""
+    """A way of cutting: its rules for one number, for a list and for a vector of any length."""
 
     name: str
     by_number: Callable[[Size, Size, Scope], Partition]
     by_list: Callable[[Size, Sequence[Size], Scope], Partition] | None = None
     by_vector: Callable[[Size, Tensor], Partition] | None = None
+    most_signed: int = FEW
+    """How many items of unknown sign `by_list` is given. More go to `by_vector`, and so to a
+    kernel, as their size arithmetic would grow out of hand."""
 
 
 CHUNK = Way("chunk", rules.chunk)
-SPLIT = Way("split", rules.split, rules.split_sizes, tables.split_sizes)
+SPLIT = Way("split", rules.split, rules.split_sizes, tables.split_sizes, most_signed=2)
 SPLIT_EVEN = Way("split_even", rules.split_even)
-TENSOR_SPLIT = Way("tensor_split", rules.tensor_split, rules.split_at, tables.split_at)
+TENSOR_SPLIT = Way(
+    "tensor_split", rules.tensor_split, rules.split_at, tables.split_at, most_signed=2
+)
 
 STRICT_SPLIT = Way(
     "split",
@@ -107,12 +112,15 @@ def _traced_cut(way: Way, x: Tensor, argument: Any, dim: int) -> Cut:
         (count,) = argument.sizes
         if (known := builder.value_of(argument.node)) is not None:
             argument = known.tolist()
-        elif isinstance(count, int) and count <= FEW:
+        elif isinstance(count, int) and count <= way.most_signed:
             argument = as_shape(argument, builder)
         else:
             return Cut(way.name, x, dim, way.by_vector(length, argument))
     if way.by_list is not None and isinstance(argument, list | tuple | range):
         items = [as_size(admit(item, builder), builder) for item in argument]
+        signed = (s for s in items if isinstance(s, Expr) and not builder.facts.proves(ge(s, 0)))
+        if way.by_vector is not None and len(set(signed)) > way.most_signed:
+            return Cut(way.name, x, dim, way.by_vector(length, tables.vector_of(items, builder)))
         return Cut(way.name, x, dim, way.by_list(length, items, builder))
     number = as_size(argument, builder)
     usual = number if way is CHUNK and isinstance(number, int) else None

@@ -43,17 +43,18 @@ _NOTHING_TO_JOIN = "{} needs at least one tensor, but got none"
 
 
 def _join(name: str, tensors: Any, dim: Any) -> Any:
-    if not isinstance(tensors, list | tuple | Pieces):
+    if isinstance(tensors, Pieces):
+        with operating(name, tensors.builder):
+            return _join_pieces(name, tensors, admit(dim, tensors.builder))
+    if not isinstance(tensors, list | tuple):
         raise ArgumentError(f"{name} needs a list of tensors, but got {type(tensors).__name__}")
-    if not isinstance(tensors, Pieces) and not tensors:
+    if not tensors:
         raise ShapeError(_NOTHING_TO_JOIN.format(name))
     if (builder := builder_of((tensors, dim))) is None:
         return _join_arrays(name, tensors, dim)
     with operating(name, builder):
-        dim = admit(dim, builder)
-        if isinstance(tensors, Pieces):
-            return _join_pieces(name, admit(tensors, builder), dim)
-        return _join_tensors(name, [_tensor(item, name, builder) for item in tensors], dim)
+        parts = [_tensor(item, name, builder) for item in tensors]
+        return _join_tensors(name, parts, admit(dim, builder))
 
 
 def _tensor(value: Any, name: str, builder: Builder) -> Tensor:
@@ -154,28 +155,34 @@ def _joined_shapes(pieces: Pieces, parts_of: PartsOf) -> list[Shape]:
     shapes = []
     for position, ((shape, dim), total) in enumerate(zip(parts, totals, strict=True)):
         assert total is not None
-        if variables_of(*replaced(shape, dim, 0)) & inner:  # The loop checks the later pieces.
-            shape = parts_of(pieces.item(0)[0])[position][0].sizes
+        others = replaced(shape, dim, 0)
+        if variables_of(*others) & inner or not _is_valid(others, builder):
+            shape = parts_of(pieces.item(0)[0])[position][0].sizes  # The loop checks the rest.
         shapes.append(builder.facts.shape(replaced(shape, dim, total)))
     return shapes
+
+
+def _is_valid(shape: Shape, builder: Builder) -> bool:
+    return all(builder.facts.proves(sym.ge(size, 0)) for size in shape)
 
 
 def _sum_in_closed_form(
     pieces: Pieces, size: Size, length: Size, index: Symbol, inner: set[Symbol]
 ) -> Size | None:
     """The sum over all pieces of `size`, which belongs to the one of `length` at `index`."""
+    # At a length that a mapped function refuses, `size` may be negative. The sum must not fall
+    # short then, or an earlier piece would fail to fit before the function's own check is reached.
     cut, varying = pieces.cut, variables_of(size) & inner
     if not varying:
-        return size * pieces.count
+        return sym.maximum(size, 0) * pieces.count
     if cut.partition.tiles and variables_of(length) & inner:
         slope, rest = sym.divide(size, length)
-        if not variables_of(slope, rest) & inner:
+        if not variables_of(slope, rest) & inner and _is_valid((slope, rest), pieces.builder):
             return slope * cut.whole.sizes[cut.dim] + rest * pieces.count
     if varying == {index} and pieces.is_regular and (runs := cut.partition.runs()) is not None:
         repeats = [count for _, count in runs]
         firsts = accumulate(repeats[:-1], initial=0)
         sizes = (sym.substitute(size, {index: first}) for first in firsts)
-        # A length that the function refuses may give any size. Its check, in the loop, says so.
         return sym.total(sym.maximum(s, 0) * n for s, n in zip(sizes, repeats, strict=True))
     return None
 

@@ -1,4 +1,4 @@
-"""What a cut returns: a list when it ran at once, and a sequence with a symbolic count if traced."""
+"""What a cut returns: a list if it ran at once, a sequence with a symbolic count if traced."""
 
 from __future__ import annotations
 
@@ -53,6 +53,8 @@ class PieceList(list[Any]):
             item = super().__getitem__(index)
         except IndexError:
             raise BoundsError(_NO_SUCH_PIECE.format(index, len(self))) from None
+        except TypeError:
+            raise ArgumentError(f"pieces[i] needs an integer, but got {index!r:.60}") from None
         return PieceList(item) if isinstance(index, slice) else item
 
 

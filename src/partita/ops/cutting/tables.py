@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,7 +17,7 @@ from partita.ops.promotion import as_tensor, cast
 from partita.ops.reductions import cumsum, reduce
 from partita.ops.tensor import Tensor
 from partita.partition import Listed, Partition, Piece, rules
-from partita.sym import Shape, Size
+from partita.sym import Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +39,8 @@ class Table(Partition):
     def pieces(self, count: int) -> list[Piece]:
         if self.total is None or count == 0:
             return super().pieces(count)
-        # As differences of starts, the lengths add up to the total by plain arithmetic.
-        bounds = [0, *(_entry(self.starts, i, "start") for i in range(1, count)), self.total]
-        return [(start, stop - start) for start, stop in pairwise(bounds)]
+        later = (_entry(self.starts, index, "start") for index in range(1, count))
+        return [(start, stop - start) for start, stop in pairwise([0, *later, self.total])]
 
 
 def _entry(vector: Tensor, index: Size, name: str) -> Size:
@@ -48,7 +48,7 @@ def _entry(vector: Tensor, index: Size, name: str) -> Size:
     return vector.builder.read(entry.node, name, signed=False)
 
 
-def vector_of(sizes: Shape, builder: Builder) -> Tensor:
+def vector_of(sizes: Sequence[Size], builder: Builder) -> Tensor:
     if all(isinstance(size, int) for size in sizes):
         return Tensor(builder.constant(np.array(sizes, INT64)), builder)
     first, *rest = (as_tensor(size, builder).apply(Reshape((1,))) for size in sizes)
