@@ -133,7 +133,7 @@ class Translator:
     note: str
     is_random: bool
     is_contributed: bool
-    """Whether ONNX Runtime defines the operator, in some or all opsets, so that it has no schema."""
+    """Whether ONNX Runtime defines it, in some or all opsets, where onnx has no schema."""
 
     def __call__(self, node: Node) -> Any:
         count = len(node.inputs) if self.tensor_count is None else self.tensor_count

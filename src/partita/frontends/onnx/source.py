@@ -104,7 +104,7 @@ def _result(value: Value, builder: Builder) -> Any:
 def source(
     model: files.Readable, inputs: Any = None, fixed_dims: Mapping[str, int] | None = None
 ) -> OnnxSource:
-    """`inputs` may fix or bound axes with a `pt.Spec` per input, and `fixed_dims` by their names."""
+    """`inputs` fixes or bounds axes with a `pt.Spec` per input, and `fixed_dims` by name."""
     document = files.read(model)
     if fixed_dims:
         declared = {n: with_fixed_dims(t, fixed_dims) for n, t in document.graph.inputs.items()}

@@ -76,6 +76,8 @@ def _unsupported(document: Document, graph: GraphDef, opsets: Opsets) -> Iterato
         elif odd or node.attributes:
             names = [name for name in node.inputs + node.outputs if name in odd]
             used.update(names)
+            if node.title == "DequantizeLinear":  # It widens weights of any type as it reads them.
+                names = [name for name in names if name not in graph.initializers]
             for feature in dict.fromkeys([*map(odd.get, names), *_attribute_types(node)]):
                 yield f"{node.title} with {feature}", node.place
     for name, feature in odd.items():

@@ -196,7 +196,7 @@ def _require_types(node: NodeDef, schema: Schema, inputs: Sequence[Value]) -> No
     for position, value in enumerate(inputs):
         if isinstance(value, Tensor | Known):
             formal, dtype = schema.formal(position), value.dtype
-            if dtype not in formal.allowed:
+            if dtype not in formal.allowed and dtype in CODES:
                 raise DTypeError(f'{node.title} does not take {dtype} for "{formal.name}"')
             if formal.variable and (first := bound.setdefault(formal.variable, dtype)) != dtype:
                 raise DTypeError(f"{node.title} needs one dtype, but got {first} and {dtype}")

@@ -54,7 +54,12 @@ def _resize(node: Node, x: Tensor) -> Tensor:
     else:
         scales = dict(zip(axes, factors, strict=True))
         lengths = {a: scaled_length(x.sizes[a], scale, x.builder) for a, scale in scales.items()}
-    # Before opset 11 there was no choice of coordinates or of rounding.
+    # Before opset 11 there was no choice of coordinates, and ONNX Runtime rounds up to shrink.
+    if node.version == 10 and node["mode"] == "nearest":
+        for axis in axes:
+            if x.builder.decide(node.condition(scales[axis] < 1)):
+                own = {axis: lengths.pop(axis)}
+                x = resize(x, own, scales=scales, coordinates="asymmetric", rounding="ceil")
     coordinates, region = node.get("coordinate_transformation_mode", "asymmetric"), None
     if coordinates == "tf_half_pixel_for_nn":
         node.refuse(f"with coordinate_transformation_mode={coordinates!r}")

@@ -9,9 +9,12 @@ import numpy as np
 
 from partita import ops, sym
 from partita.dtypes import FLOAT32, FLOAT64, INT32, DType, computed_in, extremes, is_integer
+from partita.frontends.onnx.elements import CODES
 from partita.frontends.onnx.node import Node, translates
 from partita.frontends.onnx.operators.windows import convolution
+from partita.frontends.onnx.values import Known, Value, tensor_of
 from partita.ops.arguments import require_sizes
+from partita.ops.creation import positions
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import cast
 from partita.ops.shapes import along, remap
@@ -52,12 +55,18 @@ def _quantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tens
     return _saturated(steps, None if zero is None else _spread(node, zero, x), dtype)
 
 
-@translates("DequantizeLinear", note="Integers of 8 bits and more")
-def _dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    steps = _centred(x, None if zero is None else _spread(node, zero, x))
-    return cast(
-        steps * _spread(node, cast(scale, FLOAT32), x), node.dtype("output_dtype", scale.dtype)
-    )
+@translates("DequantizeLinear", note="Also 2-bit, 4-bit and float8 initializers")
+def _dequantize(node: Node) -> Tensor:
+    x, scale, *zero = (_widened(node, value) for value in node.inputs if value is not None)
+    steps = _centred(x, _spread(node, zero[0], x) if zero else None)
+    values = steps * _spread(node, cast(scale, FLOAT32), x)
+    return cast(values, node.dtype("output_dtype", scale.dtype))
+
+
+def _widened(node: Node, value: Value) -> Tensor:
+    if isinstance(value, Known) and value.dtype not in CODES:
+        value = Known.constant(value.array.astype(FLOAT32))
+    return tensor_of(value, node.builder)
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
@@ -111,3 +120,33 @@ def _q_linear_conv(node: Node, *operands: Tensor) -> Tensor:
         total = total + along(bias, 1, total.ndim)
     factor = along(ops.flatten(x_scale * weight_scale / scale), 1, total.ndim)
     return _saturated(cast(total, FLOAT32) * factor, zero, zero.dtype)
+
+
+def _unpacked(packed: Tensor, rows: int, bits: int, count: int) -> Tensor:
+    """The first `count` numbers of each row of bytes, whose low bits come first."""
+    shifts = cast(positions(8 // bits, packed.builder) * bits, _UINT8)
+    fields = (ops.reshape(packed, rows, -1, 1) >> shifts) & (2**bits - 1)
+    return ops.flatten(fields, 1).narrow(1, 0, count)  # type: ignore[no-any-return]
+
+
+@translates("com.microsoft.MatMulNBits", note="The weights are widened", is_contributed=True)
+def _mat_mul_n_bits(
+    node: Node,
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    order: Tensor | None,
+) -> Tensor:
+    if order is not None or node.get("weight_prepacked"):
+        node.refuse("with g_idx or prepacked weights")
+    rows, depth, block = node["N"], node["K"], node["block_size"]
+    bits, blocks = node.choice("bits", (2, 4, 8), 4), -(-depth // block)
+    steps = cast(_unpacked(packed, rows, bits, blocks * block), x.dtype).reshape(
+        rows, blocks, block
+    )
+    if zeros is not None and zeros.dtype == _UINT8:
+        zeros = _unpacked(zeros, rows, bits, blocks)
+    steps = steps - (2 ** (bits - 1) if zeros is None else zeros.reshape(rows, blocks, 1))
+    weight = ops.flatten(steps * scales.reshape(rows, blocks, 1), 1).narrow(1, 0, depth)
+    return ops.linear(x, weight, node.tensor(5))

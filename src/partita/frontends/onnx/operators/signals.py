@@ -18,9 +18,7 @@ from partita.sym import Size, say
 _NOTE = "Time grows with the square of the transform's length"
 
 
-def _transform(
-    x: Tensor, length: Size, bins: Size, *, inverse: bool = False
-) -> Tensor:
+def _transform(x: Tensor, length: Size, bins: Size, *, inverse: bool = False) -> Tensor:
     """The first `bins` terms of the DFT of (..., samples, 1 or 2), cut or padded to `length`.
 
     The inverse takes one side of a spectrum, and gives a real signal.
