@@ -31,20 +31,23 @@ def eager_cuts():
     for count in (3, 1000):
         repeating = [whole[:6000]]
         changing = [whole[:length] for length in range(4000, 8000)]
+        indices = list(range(0, 6000, 6000 // count))[1:]
         cases = [
             ("tensor_split", pt.tensor_split, count, repeating),
             ("chunk", pt.chunk, count, repeating),
             ("split_even", pt.split_even, count, repeating),
             ("split", pt.split, 6000 // count, repeating),
+            ("split by a list", pt.split, [6000 // count] * count, repeating),
+            ("tensor_split at indices", pt.tensor_split, indices, repeating),
             ("tensor_split, a new length each call", pt.tensor_split, count, changing),
         ]
         for name, cut, argument, arrays in cases:
-            x = itertools.cycle(arrays)
+            x, sections = itertools.cycle(arrays), count if type(argument) is int else indices
             yield (
                 f"{name}, {count} pieces",
                 *microseconds(
                     lambda cut=cut, x=x, argument=argument: cut(next(x), argument),
-                    lambda x=x, count=count: np.array_split(next(x), count),
+                    lambda x=x, sections=sections: np.array_split(next(x), sections),
                 ),
             )
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import add
 from typing import Any, TypeAlias
 
 from partita.sym import Condition, Shape, Size, all_of, any_of, eq, ge, le, minimum, select
@@ -20,6 +21,11 @@ class Partition:
     def tiles(self) -> bool:
         """Whether the pieces follow one another and cover the axis."""
         return True
+
+    @property
+    def surely_has_pieces(self) -> Condition:
+        """A condition that implies a positive count, and may be easier to prove."""
+        return ge(self.count, 1)
 
     def piece(self, index: Size) -> Piece:
         """The piece at an index in `range(count)`."""
@@ -53,6 +59,10 @@ class Blocks(Partition):
     step: Size
     total: Size
     when_empty: Size
+
+    @property
+    def surely_has_pieces(self) -> Condition:
+        return ge(self.when_empty, 1)
 
     def _last(self, count: Size) -> Size:
         return self.total - (count - 1) * self.step
@@ -124,10 +134,8 @@ def starts_of(lengths: Iterable[Size]) -> list[Size]:
     return list(accumulate(lengths, initial=0))[:-1]
 
 
-def index_keys(partition: Partition, dim: int, drops_axis: bool = False) -> list[Any]:
+def index_keys(partition: Partition, dim: int, drops_axis: bool = False) -> Iterator[Any]:
     """For each piece of a partition of ints, the key that indexes it in any array library."""
-    before = (slice(None),) * dim
     starts, lengths = partition.extents()
-    if drops_axis:
-        return [(*before, start, ...) for start in starts]
-    return [(*before, slice(a, a + n), ...) for a, n in zip(starts, lengths, strict=True)]
+    ranges = starts if drops_axis else map(slice, starts, map(add, starts, lengths))
+    return zip(*[repeat(slice(None))] * dim, ranges, repeat(...), strict=False)

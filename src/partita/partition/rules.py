@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import sub
+from typing import Any
 
 from partita import limits
 from partita.errors import LimitError
@@ -29,6 +31,7 @@ from partita.sym import (
 
 # No axis is this long, so a greater divisor gives the same quotient, but could overflow 64 bits.
 _BEYOND_ANY_AXIS = 2**62
+_SIZES_SHOWN = 32
 
 
 class _AtOnce:
@@ -66,19 +69,26 @@ def split_sizes(
 ) -> Listed:
     """Pieces of these sizes. With `allow_rest`, one may be -1 and takes what the others leave."""
     require_few("split", len(sizes), scope)
-    message = wrong_sizes(length, "{}", tuple(sizes), allow_rest=allow_rest)
-    lengths, missing = list(sizes), length - total(sizes)
+    known = _as_ints(sizes)
+    lengths, given = list(sizes), total(sizes) if known is None else sum(known)
+    if len(sizes) <= _SIZES_SHOWN:
+        message = wrong_sizes(length, "{}", tuple(sizes), allow_rest=allow_rest)
+    else:
+        got = "{} sizes that add up to {}"
+        message = wrong_sizes(length, got, len(sizes), given, allow_rest=allow_rest)
+    missing = length - given
     if allow_rest and -1 in lengths:
         lengths[lengths.index(-1)] += missing
-    elif allow_rest:  # Where two turn out to be -1, the sum is wrong or both stay negative.
+    elif allow_rest and known is None:  # If two turn out to be -1, a condition below fails.
         lengths = [size + select(eq(size, -1), missing, 0) for size in sizes]
+    starts = starts_of(lengths)
     # What follows implies these bounds, but only as long as a sum of 64-bit values does not wrap.
-    for size in dict.fromkeys(sizes):
+    for size in () if known and isinstance(length, int) else _deciding(sizes):
         scope.require(all_of(ge(size, -1), le(size, length)), message)
-    for size in dict.fromkeys(lengths):
+    for size in _deciding(lengths):
         scope.require(ge(size, 0), message)
-    scope.require(eq(total(lengths), length), message)
-    return Listed(tuple(starts_of(lengths)), tuple(lengths), is_tiling=True)
+    scope.require(eq(starts[-1] + lengths[-1] if sizes else 0, length), message)
+    return Listed(tuple(starts), tuple(lengths), is_tiling=True)
 
 
 def wrong_sizes(
@@ -116,6 +126,9 @@ def tensor_split(length: Size, count: Size, scope: Scope) -> Balanced:
 def split_at(length: Size, indices: Sequence[Size], scope: Scope) -> Listed:
     """The slices between neighbouring indices, which are clamped as Python's are."""
     require_few("tensor_split", len(indices) + 1, scope)
+    known = _as_ints([0, *indices, length])
+    if known is not None and known == sorted(known):  # Nothing to clamp.
+        return Listed(tuple(known[:-1]), tuple(map(sub, known[1:], known)), is_tiling=True)
     starts = (0, *(slice_bound(length, index) for index in indices))
     stops = (*starts[1:], length)
     return Listed(starts, tuple(maximum(b - a, 0) for a, b in zip(starts, stops, strict=True)))
@@ -161,3 +174,15 @@ def _require_positive(name: str, count: Size, scope: Scope) -> None:
 def _rounded_up(length: Size, divisor: Size) -> Size:
     divisor = min(divisor, _BEYOND_ANY_AXIS) if isinstance(divisor, int) else divisor
     return floordiv(length - 1, divisor) + 1
+
+
+def _as_ints(sizes: Any) -> Sequence[int] | None:
+    """`sizes` if none is symbolic, so that Python's own loops can work on a long list."""
+    return sizes if {int}.issuperset(map(type, sizes)) else None
+
+
+def _deciding(sizes: Sequence[Size]) -> Iterable[Size]:
+    """Sizes that lie in a range only if all do."""
+    distinct = dict.fromkeys(sizes)
+    known = _as_ints(distinct)
+    return (min(known), max(known)) if known else distinct

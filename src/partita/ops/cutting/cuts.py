@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
+from itertools import repeat
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from partita.dtypes import is_integer
+from partita.dtypes import Array, is_integer
 from partita.errors import ArgumentError
 from partita.graph import Builder
 from partita.ops.arguments import as_dim, as_shape, as_size, normal_dim
 from partita.ops.calling import admit, alias, builder_of, operating
 from partita.ops.cutting import eager, tables
-from partita.ops.cutting.sequence import FEW, Cut, PieceList
+from partita.ops.cutting.sequence import Cut, PieceList
+from partita.ops.cutting.tables import FEW
 from partita.ops.primitives import Narrow
 from partita.ops.tensor import Tensor, lift
 from partita.partition import AT_ONCE, Listed, Partition, index_keys, rules
@@ -53,6 +56,11 @@ STRICT_SPLIT = Way(
 """`split` without the -1, as PyTorch and ONNX define it."""
 
 
+_INT = frozenset([int])
+_REMEMBERED: dict[Any, Iterable[Any]] = {}
+_MOST_REMEMBERED_CALLS, _MOST_REMEMBERED_PIECES = 1024, 64
+
+
 def chunk(x: Any, chunks: Any, dim: Any = 0) -> Any:
     """Pieces of size ceil(n / chunks), the last shorter, so maybe fewer than `chunks`."""
     return cut(CHUNK, x, chunks, dim)
@@ -74,9 +82,11 @@ def tensor_split(x: Any, indices_or_sections: Any, dim: Any = 0) -> Any:
 
 
 def cut(way: Way, x: Any, argument: Any, dim: Any) -> Any:
-    if type(x) is np.ndarray and type(argument) is int and type(dim) is int:
-        if (keys := _remembered_keys(way, x.shape, argument, dim)) is not None:
-            return PieceList(map(x.__getitem__, keys))
+    if type(x) is np.ndarray and type(dim) is int:
+        if (kind := type(argument)) is int:
+            return _cut_numpy(way, x, argument, dim)
+        if (kind is list or kind is tuple) and way.by_list and _INT.issuperset(map(type, argument)):
+            return _cut_numpy(way, x, tuple(argument), dim)
     name = way.name
     if (builder := builder_of((x, argument, dim))) is not None:
         with operating(name, builder):
@@ -88,13 +98,19 @@ def cut(way: Way, x: Any, argument: Any, dim: Any) -> Any:
     return eager.pieces(x, dim, way.by_number(length, eager.integer(argument, name), AT_ONCE))
 
 
-@lru_cache(maxsize=1024)
-def _remembered_keys(way: Way, shape: tuple[int, ...], number: int, dim: int) -> list[Any] | None:
-    """For a few pieces, the rule takes longer than the slicing. Many are not worth the memory."""
-    dim = normal_dim(dim, len(shape), way.name)
-    partition = way.by_number(shape[dim], number, AT_ONCE)
-    assert isinstance(partition.count, int)
-    return index_keys(partition, dim) if partition.count <= FEW else None
+def _cut_numpy(way: Way, x: Array, argument: Any, dim: int) -> PieceList:
+    """For a few pieces the rule takes longer than the slicing, so their keys are remembered."""
+    call = way, x.shape, argument, dim
+    if (keys := _REMEMBERED.get(call)) is None:
+        dim = normal_dim(dim, x.ndim, way.name)
+        rule: Any = way.by_number if type(argument) is int else way.by_list
+        partition = rule(x.shape[dim], argument, AT_ONCE)
+        keys = index_keys(partition, dim)
+        if partition.count <= _MOST_REMEMBERED_PIECES:
+            if len(_REMEMBERED) >= _MOST_REMEMBERED_CALLS:
+                _REMEMBERED.clear()
+            keys = _REMEMBERED[call] = list(keys)
+    return PieceList(map(getitem, repeat(x), keys))
 
 
 def _traced_axis(x: Any, dim: Any, name: str, builder: Builder) -> tuple[Tensor, int]:

@@ -96,8 +96,9 @@ def in_one_library(arrays: Sequence[Any]) -> tuple[Any, list[Any]]:
         raise ArgumentError(f"cannot join arrays of different libraries: {error}") from None
     if foreign:
         arrays = [library.asarray(a) if isinstance(a, np.ndarray) else a for a in arrays]
-    dtypes = {str(dtype).rpartition(".")[2]: dtype for dtype in {a.dtype for a in arrays}}
-    if len(dtypes) == 1 or not dtypes.keys() <= BY_NAME.keys():
+    distinct = {array.dtype for array in arrays}
+    dtypes = {str(d).rpartition(".")[2]: d for d in distinct} if len(distinct) > 1 else {}
+    if not dtypes or not dtypes.keys() <= BY_NAME.keys():
         return library, list(arrays)
     name = reduce(promote, (BY_NAME[name] for name in sorted(dtypes))).name
     common = dtypes[name] if name in dtypes else getattr(library, name)

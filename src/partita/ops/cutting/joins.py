@@ -15,7 +15,8 @@ from partita.ops.arguments import as_dim, normal_dim
 from partita.ops.calling import admit, builder_of, operating
 from partita.ops.cutting import eager
 from partita.ops.cutting.loops import any_iteration
-from partita.ops.cutting.sequence import FEW, Cut, Pieces
+from partita.ops.cutting.sequence import Cut, Pieces
+from partita.ops.cutting.tables import FEW
 from partita.ops.primitives import Concat
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import cast
@@ -83,7 +84,8 @@ def _join_arrays(name: str, arrays: Sequence[Any], dim: Any) -> Any:
     rank = max(map(len, shapes)) + (name == "stack")
     dim = normal_dim(eager.integer(dim, name), rank, name)
     library, arrays = eager.in_one_library(arrays)
-    if all(isinstance(size, int) for shape in set(shapes) for size in shape):
+    others = {(len(shape), *shape[:dim], *shape[dim + (name == "cat") :]) for shape in shapes}
+    if len(others) > 1 and all(isinstance(size, int) for shape in shapes for size in shape):
         kept = _joining(name, shapes, AT_ONCE)
         arrays = [arrays[position] for position in kept]
         if name == "cat":

@@ -15,15 +15,12 @@ from partita.graph.control import withdraw
 from partita.ops.arguments import as_size
 from partita.ops.calling import admit, operating
 from partita.ops.cutting import loops
-from partita.ops.cutting.tables import tabulate
+from partita.ops.cutting.tables import FEW, tabulate
 from partita.ops.primitives import Narrow
 from partita.ops.shapes import without_dims
 from partita.ops.tensor import Tensor, Traced, lift
 from partita.partition import AT_ONCE, Balanced, Listed, Partition, Piece
 from partita.sym import Size, say
-
-FEW = 16
-"""Up to this many listed pieces are traced one by one, which keeps each one's exact size."""
 
 
 class PieceList(list[Any]):
@@ -258,8 +255,7 @@ class Cut(Pieces):
 
     @property
     def is_never_empty(self) -> bool:
-        when_empty = getattr(self.partition, "when_empty", self.count)
-        return self.builder.facts.proves(sym.ge(when_empty, 1))
+        return self.builder.facts.proves(self.partition.surely_has_pieces)
 
     @property
     def is_uniform(self) -> bool:

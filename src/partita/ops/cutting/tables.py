@@ -19,28 +19,37 @@ from partita.ops.tensor import Tensor
 from partita.partition import Listed, Partition, Piece, rules
 from partita.sym import Size
 
+FEW = 16
+"""Up to this many pieces are worth relating to one another by size arithmetic."""
+
 
 @dataclass(frozen=True, eq=False)
 class Table(Partition):
-    """`total` is the length of the axis if the pieces tile it, and otherwise None."""
+    """Pieces of an axis of length `total`."""
 
     count: Size
     starts: Tensor
     lengths: Tensor
-    total: Size | None
+    total: Size
+    is_tiling: bool
 
     @property
     def tiles(self) -> bool:
-        return self.total is not None
+        return self.is_tiling
 
     def piece(self, index: Size) -> Piece:
         return _entry(self.starts, index, "start"), _entry(self.lengths, index, "length")
 
     def pieces(self, count: int) -> list[Piece]:
-        if self.total is None or count == 0:
-            return super().pieces(count)
-        later = (_entry(self.starts, index, "start") for index in range(1, count))
-        return [(start, stop - start) for start, stop in pairwise([0, *later, self.total])]
+        if self.is_tiling and 0 < count <= FEW:  # Lengths as differences add up to the total.
+            later = (_entry(self.starts, index, "start") for index in range(1, count))
+            return [(start, stop - start) for start, stop in pairwise([0, *later, self.total])]
+        return [self._evidently_inside(*self.piece(index)) for index in range(count)]
+
+    def _evidently_inside(self, start: Size, length: Size) -> Piece:
+        """The same piece, in a form that needs no check. Each check would slow later proofs."""
+        start = sym.minimum(start, self.total)
+        return start, sym.minimum(length, self.total - start)
 
 
 def _entry(vector: Tensor, index: Size, name: str) -> Size:
@@ -58,13 +67,14 @@ def vector_of(sizes: Sequence[Size], builder: Builder) -> Tensor:
 def tabulate(listed: Listed, length: Size, builder: Builder) -> Table:
     """The same pieces, in a form that a symbolic index can pick from."""
     starts, lengths = vector_of(listed.starts, builder), vector_of(listed.lengths, builder)
-    return Table(listed.count, starts, lengths, length if listed.tiles else None)
+    return Table(listed.count, starts, lengths, length, listed.tiles)
 
 
 def split_sizes(length: Size, sizes: Tensor, *, allow_rest: bool = True) -> Table:
     """`rules.split_sizes` for a vector of any length."""
     builder, (count,) = sizes.builder, sizes.sizes
     rules.require_few("split", count, builder)
+    allow_rest &= sizes.dtype.kind == "i"  # The greatest uint64 would pass for -1.
     sizes = cast(sizes, INT64)
 
     def summed(values: Tensor) -> Tensor:
@@ -75,10 +85,10 @@ def split_sizes(length: Size, sizes: Tensor, *, allow_rest: bool = True) -> Tabl
     # Sizes within the axis cannot wrap around when they are added up.
     outside = builder.read(summed((lengths < 0) | (lengths > length)).node, "bad_sizes")
     found = builder.read(summed(lengths).node, "sum_of_sizes")
-    got = "{} sizes that add up to {}, with {} out of range"
+    got = "{} sizes that add up to {} ({} out of range)"
     message = rules.wrong_sizes(length, got, count, found, outside, allow_rest=allow_rest)
     builder.require(sym.all_of(sym.eq(outside, 0), sym.eq(found, length)), message)
-    return Table(count, cumsum(lengths, 0) - lengths, lengths, length)
+    return Table(count, cumsum(lengths, 0) - lengths, lengths, length, is_tiling=True)
 
 
 def split_at(length: Size, indices: Tensor) -> Table:
@@ -89,4 +99,4 @@ def split_at(length: Size, indices: Tensor) -> Table:
     inner = clamp(where(indices < 0, indices + length, indices), 0, length)
     starts = vector_of((0,), builder).apply(Concat(0), inner)
     stops = inner.apply(Concat(0), vector_of((length,), builder))
-    return Table(count, starts, clamp(stops - starts, 0), None)
+    return Table(count, starts, clamp(stops - starts, 0), length, is_tiling=False)
