@@ -75,7 +75,8 @@ class Blocks(Partition):
             return eq(self.count, 0)
         # Bounds on the last piece are facts that the prover can use; a quotient's value is not.
         last, is_empty = self._last(count), all_of(eq(self.total, 0), eq(self.when_empty, count))
-        return all_of(ge(last, 0), le(last, self.step), any_of(ge(last, 1), is_empty))
+        cannot_wrap = count <= 2 or le(self.step, self.total)
+        return all_of(cannot_wrap, ge(last, 0), le(last, self.step), any_of(ge(last, 1), is_empty))
 
     def pieces(self, count: int) -> list[Piece]:
         last = self._last(count)

@@ -129,6 +129,13 @@ def test_unpacking_checks_the_count(prepare, device):
     assert len(model.compilations) == 1
 
 
+def test_a_size_whose_multiples_wrap_around_does_not_pass_for_three_pieces(device):
+    model = pt.compile(lambda x, size: -x.split(size).exactly(3)[1], [VECTOR, int], device=device)
+    assert model(np.arange(5), 2).tolist() == [-2, -3]
+    with pytest.raises(pt.ShapeError, match="takes 3 pieces"):
+        model(np.arange(5), 2**63 - 1)
+
+
 def test_too_many_pieces_to_trace_one_by_one_are_refused(device):
     with pytest.raises(pt.LimitError, match="map"):
         pt.jit(lambda x: list(x.unbind()), device=device)(np.arange(200_000))
