@@ -64,6 +64,16 @@ def test_nested_cats_become_one_without_their_empty_pieces(device):
     case.agrees(n=[0, 3])
 
 
+def test_a_range_of_very_deeply_nested_cats_compiles():
+    def grown(lib, x):
+        result = x
+        for _ in range(600):
+            result = lib.cat([result, x])
+        return result[:1] * 2, result
+
+    Case("reference", grown, (2, "n")).agrees(n=[2])
+
+
 def test_chains_of_like_views_become_one(device):
     def chains(lib, x):
         y = x.exp()

@@ -36,6 +36,9 @@ Rule = Callable[["Builder", Node], Node | None]
 
 Rules = Mapping[type[Op], Sequence[Rule]]
 
+# A rule's nodes set off further rules, which could follow a long chain until the stack ran out.
+_MAX_RULE_DEPTH = 32
+
 
 @dataclass(eq=False)
 class Region:
@@ -74,7 +77,7 @@ class Builder:
         rules: Rules | None = None,
     ) -> None:
         self.origin = Origin()
-        self._rules = rules or {}
+        self._rules, self._rule_depth = rules or {}, 0
         self.is_eager = eager
         self._share, self._example = share, example
         self._regions = [Region(Facts())]
@@ -171,9 +174,8 @@ class Builder:
 
     def _simplest(self, node: Node) -> Node:
         op = node.op
-        for rule in self._rules.get(type(op), ()):
-            if (replacement := rule(self, node)) is not None:
-                return replacement
+        if (replacement := self._by_rule(node)) is not None:
+            return replacement
         stored = self._stored_behind(op, node.operands, node.type)
         if stored is not None and not isinstance(op, Constant):
             if self.is_eager or (not op.is_free and _worth_folding(node, stored)):
@@ -183,6 +185,16 @@ class Builder:
         if stored is not None and (op.is_free or isinstance(op, Constant)):
             self._stored[node] = stored
         return self._add(node)
+
+    def _by_rule(self, node: Node) -> Node | None:
+        rules = self._rules.get(type(node.op))
+        if not rules or self._rule_depth >= _MAX_RULE_DEPTH:
+            return None
+        self._rule_depth += 1
+        try:
+            return next(filter(None, (rule(self, node) for rule in rules)), None)
+        finally:
+            self._rule_depth -= 1
 
     def append(self, op: Op, operands: Sequence[Node], type: TensorType) -> Node:
         """Add a node as it is, with no type rule. Only control flow needs this."""

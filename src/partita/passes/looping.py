@@ -14,7 +14,7 @@ from partita.ops.primitives import Expand, Iota, Narrow, Reshape
 from partita.ops.primitives.views import replaced
 from partita.partition import rules
 from partita.passes.likeness import Pieces, UnlikeError, operands_of, same
-from partita.sym import Shape, Size, Symbol, divide, total
+from partita.sym import Shape, Size, Symbol, divide, le, total
 
 
 def as_loop(builder: Builder, pieces: Pieces, dim: int) -> Node:
@@ -68,6 +68,8 @@ class _Body:
     def _note_if_balanced(self, starts: Shape, lengths: Shape) -> None:
         """The pieces of `tensor_split` follow from the index, though not linearly."""
         facts = self._builder.facts
+        if not facts.proves(le(lengths[0], lengths[-1] + 1)):
+            return
         cut = rules.tensor_split(total(lengths), len(lengths), self._builder)
         for position, (start, length) in enumerate(zip(starts, lengths, strict=True)):
             if not facts.same_shape(cut.piece(position), (start - starts[0], length)):

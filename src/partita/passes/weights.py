@@ -98,7 +98,7 @@ def _extended(layer: _Layer, node: Node, user: Node, dim: int) -> _Layer | None:
             numbers = numbers if function == "mul" else 1 / numbers
             scale = numbers if scale is None else scale * numbers
             shift = None if shift is None else shift * numbers
-    # Within these bounds, folding makes nothing overflow or vanish that did not before.
+    # A scale beyond these bounds could make ordinary weights overflow or vanish.
     if scale is not None and not ((scale == 0) | (abs(scale) > 1e-15) & (abs(scale) < 1e15)).all():
         return None
     if shift is not None and not (abs(shift) <= np.finfo(user.dtype).max).all():

@@ -24,6 +24,7 @@ from partita.sym.expr import (
     Sum,
     Symbolic,
     Variable,
+    are_ints,
     by_order,
     from_terms,
     product,
@@ -106,7 +107,9 @@ def ceildiv(dividend: Size, divisor: Size) -> Size:
 
 
 def extremum(kind: Literal["min", "max"], sizes: Iterable[Size]) -> Size:
-    pick = min if kind == "min" else max
+    pick, sizes = min if kind == "min" else max, tuple(sizes)
+    if are_ints(sizes):
+        return pick(sizes)
     offsets: dict[Size, int] = {}
     for size in sizes:
         nested = size.members if isinstance(size, Extremum) and size.kind == kind else (size,)
@@ -267,7 +270,23 @@ def substitute(value: Any, values: Mapping[Any, Size]) -> Any:
 
 
 def evaluate(value: Size | Condition, values: Mapping[Any, int]) -> int:
-    result = substitute(value, values)
-    if not isinstance(result, int):
-        raise KeyError(f"no value for {set(result.variables)}")
-    return result
+    """The number or truth value. It is a KeyError if a variable that matters has no value."""
+    done: dict[Symbolic, int] = {}
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, int):
+            return part
+        if isinstance(part, Variable):
+            return values[part]
+        if part not in done:
+            done[part] = _computed(part, visit)
+        return done[part]
+
+    return cast(int, visit(value))
+
+
+def _computed(part: Symbolic, value: Callable[[Any], Any]) -> Any:
+    """`rebuild` for parts that all become ints, without the cost of normal forms."""
+    if isinstance(part, Sum):
+        return sum([math.prod(map(value, atoms), start=scale) for atoms, scale in part.items])
+    return rebuild(part, value)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 from partita.interning import Interned
 
@@ -239,7 +239,13 @@ def from_terms(terms: Terms) -> Size:
     return Sum(tuple(items))
 
 
+def are_ints(sizes: tuple[Size, ...]) -> TypeGuard[tuple[int, ...]]:
+    return set(map(type, sizes)) <= {int}
+
+
 def total(sizes: Iterable[Size]) -> Size:
+    if are_ints(sizes := tuple(sizes)):
+        return sum(sizes)
     result: dict[Monomial, int] = {}
     for size in sizes:
         for monomial, coefficient in terms_of(size).items():
