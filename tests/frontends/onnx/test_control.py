@@ -118,6 +118,26 @@ def test_a_loop_may_collect_a_sequence(device):
         pair.agree(floats(n), ints(count))
 
 
+def test_collecting_tensors_of_one_shape_takes_one_compilation(device):
+    pair = Pair(
+        """g (float[n] x, int64 count) => (float[?, ?] y, seq(float[?]) all, float[?] last) {
+            empty = SequenceEmpty()
+            all, last = Loop(count, "", empty, x) <
+                body = b (int64 i, bool c, seq(float[?]) s, float[?] h)
+                => (bool d, seq(float[?]) t, float[?] next) {
+                    d = Identity(c)
+                    next = Cos(h)
+                    t = SequenceInsert(s, next)
+                }>
+            y = ConcatFromSequence<axis = 1, new_axis = 1>(all)
+        }""",
+        device,
+    )
+    for n, count in [(5, 3), (2, 1), (2, 40)]:
+        pair.agree(floats(n), ints(count))
+    assert pair.compilations == 1
+
+
 def test_a_scan_runs_along_any_axis_in_either_direction(device):
     pair = Pair(
         """g (float[k] first, float[k, n] x) => (float[?] last, float[?, ?] all) {

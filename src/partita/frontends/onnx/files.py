@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import numpy_helper
 from onnx.checker import ValidationError
 
@@ -65,7 +65,7 @@ def _decode(name: str, contents: bytes) -> onnx.ModelProto:
         if contents.startswith(start):
             raise FormatError(f"{name} is {kind}")
     try:
-        return onnx.ModelProto.FromString(contents)
+        return onnx.load_model_from_string(contents)
     except DecodeError:
         raise FormatError(
             f"{name} is truncated or damaged, or not an ONNX model: "

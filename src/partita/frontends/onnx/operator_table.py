@@ -24,7 +24,7 @@ def _listed(names: list[str]) -> str:
 
 
 def page() -> str:
-    expanded, missing = [], []
+    expanded, missing = list[str](), list[str]()
     for own in defs.get_all_schemas():
         title = f"{own.domain}.{own.name}" if own.domain else own.name
         schema = schema_of(own.domain, own.name, NEWEST_OPSET)

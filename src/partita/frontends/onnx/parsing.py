@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
@@ -165,7 +165,7 @@ def _value_type(proto: onnx.TypeProto) -> ValueType:
 def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value") and dim.dim_value >= 0:  # Some exporters write -1 for "any".
         return dim.dim_value
-    return cast(str, dim.dim_param) or None
+    return dim.dim_param or None
 
 
 def _in_order(nodes: Sequence[NodeDef], given: set[str]) -> tuple[NodeDef, ...]:

@@ -71,7 +71,7 @@ def schema_of(domain: str, operator: str, opset: int) -> Schema | None:
         own.since_version,
         inputs,
         {formal.name: position for position, formal in enumerate(inputs)},
-        {a.name: int(a.type.value) for a in attributes},
+        {a.name: int(a.type) for a in attributes},
         frozenset(a.name for a in attributes if a.required),
         {a.name: Parser().attribute(a.default_value) for a in attributes if a.default_value.type},
     )
@@ -109,8 +109,8 @@ def definition_of(
     opsets: Opsets,
     attributes: Mapping[str, Any],
     types: Sequence[onnx.TypeProto],
-) -> FunctionDef:
-    """The operator in terms of simpler ones, for these attributes and types of input."""
+) -> FunctionDef | None:
+    """The operator in terms of simpler ones, if onnx can say for these attributes and types."""
     own: Any = schema.definition
     versions = sorted(
         {*own.function_opset_versions, *own.context_dependent_function_opset_versions}
@@ -121,16 +121,14 @@ def definition_of(
     else:
         call = helper.make_node(node.operator, node.inputs, node.outputs, domain=node.domain)
         call.attribute.extend(
-            helper.make_attribute(name, _as_message(value), attr_type=schema.kinds[name])  # type: ignore[arg-type]
+            helper.make_attribute(name, _as_message(value), attr_type=schema.kinds[name])
             for name, value in attributes.items()
             if name in node.attributes
         )
         body = own.get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [type.SerializeToString() for type in types]
         )
-    if not body:
-        raise FormatError(f"{node.title} has no definition for these inputs and attributes")
-    return _parsed(body, tuple(opsets.items()))
+    return _parsed(body, tuple(opsets.items())) if body else None
 
 
 @lru_cache(maxsize=256)

@@ -68,7 +68,7 @@ def _unsupported(document: Document, graph: GraphDef, opsets: Opsets) -> Iterato
     for name, array in graph.initializers.items():
         if feature := _array_type(array):
             odd[name] = feature
-    used = set()
+    used: set[str] = set()
     for node in graph.nodes:
         if document.function_for(node) is None and (feature := _operator(node, opsets)):
             yield feature, node.place

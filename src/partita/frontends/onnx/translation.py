@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import onnx
 from onnx import helper
 
 from partita import limits
-from partita.errors import DTypeError, Error, FormatError, LimitError, UnsupportedError
+from partita.errors import DTypeError, Error, FormatError, LimitError, TraceError, UnsupportedError
 from partita.frontends.onnx import operators
 from partita.frontends.onnx.document import (
     Document,
@@ -37,7 +37,7 @@ class Scope:
     """Where a node stands: in which graph, in which call of a function, and in which loops.
 
     `seed` is fresh on each call. `origin` is set inside the definition of a standard operator,
-    whose nodes the user has never seen. `is_conditional` is set inside a loop or a branch.
+    whose nodes the user has never seen.
     """
 
     document: Document
@@ -48,7 +48,6 @@ class Scope:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     iterations: tuple[Size, ...] = ()
-    is_conditional: bool = False
     depth: int = 0
     counter: Iterator[int] = field(default_factory=itertools.count)
     numbers: dict[tuple[NodeDef, ...], int] = field(default_factory=dict)
@@ -77,13 +76,9 @@ class Scope:
             raise FormatError(f'the graph "{graph.name}" {takes}')
         return self.run(graph, dict(zip(graph.inputs, inputs, strict=False)))
 
-    def within(self, *iterations: Size, is_conditional: bool = True) -> Scope:
-        """The scope of a branch, or of one iteration of a loop."""
-        return replace(
-            self,
-            iterations=(*self.iterations, *iterations),
-            is_conditional=self.is_conditional or is_conditional,
-        )
+    def within(self, iteration: Size) -> Scope:
+        """The scope of one iteration of a loop."""
+        return replace(self, iterations=(*self.iterations, iteration))
 
     def number_of(self, node: NodeDef) -> int:
         """A number for this use of `node`, which stays the same when it is translated again."""
@@ -92,15 +87,17 @@ class Scope:
     def expect(self, condition: Condition) -> bool:
         """Whether to translate for `condition`, which holds on all but very unusual calls.
 
-        Such a call gets a compilation of its own. Inside a loop or a branch the answer is no,
-        unless the condition is proved.
+        Such a call gets a compilation of its own.
         """
         builder = self.builder
         condition = builder.facts.simplify(condition)
-        if isinstance(condition, bool) or self.is_conditional:
-            return condition is True
+        if isinstance(condition, bool):
+            return condition
         if builder.can_specialize:
-            return builder.decide(condition)
+            try:
+                return builder.decide(condition)
+            except TraceError:  # It may differ within one call.
+                return False
         message = say("this compilation is for calls where {}", show(condition))
         builder.check(Check(condition, message, builder.origin, is_guard=True))
         return True
@@ -151,9 +148,11 @@ class Scope:
             return results if isinstance(results, tuple) else (results,)
         if schema is None or not schema.has_function:
             raise UnsupportedError(f"{origin.operator} needs {definition.title}, not supported")
-        types = [_type_message(value) for value in inputs]
-        function = definition_of(definition, schema, self.opsets, attributes, types)
-        return self._expand(definition, function, inputs, attributes, origin)
+        for axis in (_if_fixed, self.builder.specialize):  # A few definitions need the sizes.
+            types = [_type_message(value, axis) for value in inputs]
+            if function := definition_of(definition, schema, self.opsets, attributes, types):
+                return self._expand(definition, function, inputs, attributes, origin)
+        raise FormatError(f"{definition.title} has no definition for these inputs and attributes")
 
     def _attributes(self, node: NodeDef) -> dict[str, Any]:
         resolved = {}
@@ -202,8 +201,11 @@ def _require_types(node: NodeDef, schema: Schema, inputs: Sequence[Value]) -> No
                 raise DTypeError(f"{node.title} needs one dtype, but got {first} and {dtype}")
 
 
-def _type_message(value: Value) -> onnx.TypeProto:
+def _if_fixed(size: Size) -> int | None:
+    return size if isinstance(size, int) else None
+
+
+def _type_message(value: Value, axis: Callable[[Size], int | None]) -> onnx.TypeProto:
     if not isinstance(value, Tensor | Known):
         return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else None for size in value.sizes]
-    return helper.make_tensor_type_proto(CODES[value.dtype], shape)
+    return helper.make_tensor_type_proto(CODES[value.dtype], list(map(axis, value.sizes)))

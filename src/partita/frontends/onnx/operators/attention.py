@@ -64,7 +64,8 @@ def _attention(
     seen = 0 if past_key is None else past_key.sizes[2]
     result = attend(
         query,
-        *(repeat_heads(x, query.sizes[1]) for x in (key, value)),
+        repeat_heads(key, query.sizes[1]),
+        repeat_heads(value, query.sizes[1]),
         mask,
         scale=node.get("scale"),
         diagonal=seen if node["is_causal"] else None,

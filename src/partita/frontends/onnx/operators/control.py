@@ -6,7 +6,7 @@ the path that one call takes is translated, with guards that tell when another i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from partita.frontends.onnx.operators.looping import Step, repeat
 from partita.frontends.onnx.values import Known, Value, tensor_of
 from partita.ops.arguments import normal_dim
 from partita.ops.cutting import joins
+from partita.ops.cutting.cuts import unbind
 from partita.ops.primitives import Narrow
 from partita.ops.shapes import without_dims
 from partita.ops.tensor import Tensor
@@ -39,7 +40,7 @@ def _if(node: Node) -> tuple[Value, ...]:
     builder, condition = node.builder, node.condition(node.inputs[0])
 
     def results(name: str) -> list[graph.Node]:
-        return [x.node for x in _tensors(node, node.scope.within().call(node[name], []))]
+        return [x.node for x in _tensors(node, node.scope.call(node[name], []))]
 
     if not isinstance(condition, bool):
         try:
@@ -60,18 +61,14 @@ def _loop(node: Node) -> tuple[Value, ...]:
         count = builder.facts.simplify(sym.select(node.condition(node.input("cond")), count, 0))
     is_counted = node.input("cond") is None and node.input("M") is not None
 
-    def run(index: Size, carried: Sequence[Value], *, unrolled: bool) -> tuple[Condition, Any, Any]:
-        scope = node.scope.within(index, is_conditional=not unrolled)
+    def run(index: Size, carried: Sequence[Value]) -> tuple[Condition, Any, Any]:
+        scope = node.scope.within(index)
         going, *rest = scope.call(body, [Known.of(index), Known.of(True, BOOL), *carried])
         stop = not is_counted and sym.negate(node.condition(going))
         return stop, rest[: len(state)], _tensors(node, rest[len(state) :])
 
-    def step(index: Size, carried: list[Tensor]) -> Step:
-        stop, after, yielded = run(index, carried, unrolled=False)
-        return Step(_tensors(node, after), yielded, stop)
-
     try:
-        return tuple(repeat(builder, count, _tensors(node, state), step))
+        return _rolled(node, count, run)
     except TraceError:
         rows: list[list[Tensor]] = []
     stop: Condition = False
@@ -81,10 +78,42 @@ def _loop(node: Node) -> tuple[Value, ...]:
                 f"a Loop that carries a sequence or changes a rank is unrolled, "
                 f"for at most {limits.MAX_TRACED_PIECES:,} iterations"
             )
-        stop, state, yielded = run(len(rows), state, unrolled=True)
+        stop, state, yielded = run(len(rows), state)
         rows.append(yielded)
     stacks = [joins.stack(list(column)) for column in zip(*rows, strict=True)]
     return (*state, *(stacks if rows else _empty_stacks(node, body, 1 + len(state))))
+
+
+def _rolled(node: Node, count: Size, run: Callable[..., Any]) -> tuple[Value, ...]:
+    """A loop of the graph. A sequence that only collects one tensor per iteration is a stack."""
+    state = node.inputs[2:]
+    collecting = [n for n in range(len(state)) if _only_collects(node, n)]
+    others = [n for n in range(len(state)) if n not in collecting]
+
+    def step(index: Size, carried: list[Tensor]) -> Step:
+        given = dict(zip(others, carried, strict=True))
+        stop, after, yielded = run(index, [given.get(n, []) for n in range(len(state))])
+        items = [after[n][0] for n in collecting]
+        return Step(_tensors(node, [after[n] for n in others]), [*items, *yielded], stop)
+
+    first = _tensors(node, [state[n] for n in others])
+    results = repeat(node.builder, count, first, step, provably_alike=len(collecting))
+    last = dict(zip(others + collecting, results, strict=False))
+    last.update({n: unbind(last[n]) for n in collecting})
+    return (*(last[n] for n in range(len(state))), *results[len(state) :])
+
+
+def _only_collects(node: Node, position: int) -> bool:
+    """Whether a carried value is a sequence that starts empty and is only appended to."""
+    body, first = node["body"], node.inputs[2 + position]
+    if not isinstance(first, list) or first:
+        return False
+    before, outputs = list(body.inputs)[2 + position], [name for name, _ in body.outputs]
+    after = outputs[1 + position]
+    users = [user for user in body.nodes if before in user.reads or after in user.reads]
+    found = [(user.title, user.reads[:1], len(user.reads), user.outputs) for user in users]
+    is_private = before not in outputs and outputs.count(after) == 1
+    return is_private and found == [("SequenceInsert", [before], 2, (after,))]
 
 
 def _empty_stacks(node: Node, body: GraphDef, first: int) -> list[Tensor]:

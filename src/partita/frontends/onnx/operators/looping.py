@@ -25,10 +25,17 @@ Body = Callable[[Size, list[Tensor]], Step]
 Axes = set[tuple[int, int]]
 
 
-def repeat(builder: Builder, count: Size, state: Sequence[Tensor], body: Body) -> list[Tensor]:
-    """The last state, then each yielded tensor of all iterations, stacked."""
+def repeat(
+    builder: Builder, count: Size, state: Sequence[Tensor], body: Body, *, provably_alike: int = 0
+) -> list[Tensor]:
+    """The last state, then each yielded tensor of all iterations, stacked.
+
+    It is a `TraceError` if one of the first `provably_alike` of those may change its shape.
+    """
     varying, trial, inner = _try_body(builder, count, state, body)
     shapes = [piece.sizes for piece in trial.yielded]
+    if variables_of(*sum(shapes[:provably_alike], ())) & inner:
+        raise TraceError("a loop collects tensors whose shapes may differ")
     if shapes and (trial.stop is not False or variables_of(*sum(shapes, ())) & inner):
         count, shapes = _survey(builder, count, state, body, varying, shapes, inner)
 

@@ -51,7 +51,7 @@ def _quick_gelu(node: Node, x: Tensor) -> Tensor:
 def _fused_mat_mul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     _only(node, inputs=2, outputs=1, attributes="alpha transA transB")
     a, b = (x.mT if node.get(n) and x.ndim > 1 else x for x, n in ((a, "transA"), (b, "transB")))
-    return ops.matmul(a, b) * node.get("alpha", 1.0)
+    return ops.matmul(a, b) * float(node.get("alpha", 1))
 
 
 @_contributed("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
