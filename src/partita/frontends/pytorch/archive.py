@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 from torch.export.pt2_archive import _package as package
@@ -19,6 +19,7 @@ from torch.utils._sympy import functions
 from partita.errors import Error, FormatError, UnsupportedError
 
 _MODEL = "model"
+_GRAPH = layout.MODELS_FILENAME_FORMAT.format(_MODEL)
 _SYMPY_SYNTAX = (ast.Expression, ast.Call, ast.keyword, ast.Load, ast.BinOp, ast.UnaryOp)
 _SYMPY_OPERATORS = (ast.operator, ast.unaryop, ast.cmpop, ast.Compare)
 
@@ -40,6 +41,8 @@ def _require_zip(path: Path) -> None:
         with path.open("rb") as file:
             start = file.read(64)
         with zipfile.ZipFile(path) as archive:
+            if not any(name.endswith(_GRAPH) for name in archive.namelist()):
+                raise FormatError(f"{path} holds no exported program; use torch.export.save")
             # PyTorch's reader does not test the checksums of weights.
             if (damaged := archive.testzip()) is not None:
                 raise FormatError(f"{path} is damaged: {damaged!r} fails its checksum")
@@ -56,9 +59,7 @@ def _require_zip(path: Path) -> None:
 
 
 def _read(archive: Any) -> ExportedProgram:
-    names, graph_name = archive.get_file_names(), layout.MODELS_FILENAME_FORMAT.format(_MODEL)
-    if graph_name not in names:
-        raise FormatError("it holds no exported program; write one with torch.export.save")
+    names = archive.get_file_names()
     if any(
         name.endswith(".pt") and not name.startswith(layout.SAMPLE_INPUTS_DIR) for name in names
     ):
@@ -69,7 +70,7 @@ def _read(archive: Any) -> ExportedProgram:
             plain = (layout.WEIGHT_FILENAME_PREFIX, layout.TENSOR_CONSTANT_FILENAME_PREFIX)
             if entry["use_pickle"] or not entry["path_name"].startswith(plain):
                 raise UnsupportedError(f"{name!r} is pickled, and unpickling can run any code")
-    text = archive.read_bytes(graph_name)
+    text = archive.read_bytes(_GRAPH)
     for expression in _expressions(json.loads(text)):
         _require_arithmetic(expression)
     return serialize.ExportedProgramDeserializer().deserialize(

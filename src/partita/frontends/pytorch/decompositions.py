@@ -63,6 +63,8 @@ def decompose(node: Node, target: Any) -> Decomposition:
             with environment.ignore_fresh_unbacked_symbols():
                 return environment.create_unbacked_symint()
         hint, source = recorded.node.hint, LocalSource(name)
+        if hint in (0, 1):  # With a symbol, PyTorch would rule out that this size broadcasts.
+            return hint
         symbol = environment.create_symbol(
             hint, source, DimDynamic.DYNAMIC, positive=None, do_not_specialize_zero_one=True
         )
@@ -83,4 +85,5 @@ def decompose(node: Node, target: Any) -> Decomposition:
     if any(inner.target is target for inner in module.graph.nodes):
         raise UnsupportedError
     asserts = (check for group in environment.deferred_runtime_asserts.values() for check in group)
-    return Decomposition(module, [check.expr for check in (*environment.guards, *asserts)])
+    checks: list[Any] = [*environment.guards, *asserts]
+    return Decomposition(module, [check.expr for check in checks])

@@ -24,7 +24,9 @@ def reason_to_decline(module: GraphModule) -> str | None:
     made = trees.leaves([node.meta.get("example_value") for node in steps])
     if any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in made):
         return "it needs gradients; call it under torch.no_grad() or torch.inference_mode()"
-    regions = (node.args for node in steps if node.target is torch.amp._enter_autocast)
+    regions = (
+        node.args for node in steps if node.target is torch.amp.autocast_mode._enter_autocast
+    )
     if torch.is_autocast_enabled("cpu") or any(len(args) < 3 or args[2] for args in regions):
         return "it uses autocast"
     return None
@@ -73,7 +75,7 @@ def to_aten(module: GraphModule, examples: Sequence[Any]) -> GraphModule:
     def fake(node: Any, example: Any) -> Any:
         if not isinstance(example, torch.Tensor):
             return example
-        shapes = context.tensor_to_context.get(example)
+        shapes = context.tensor_to_context.get(example)  # type: ignore[no-untyped-call]
         source = getattr(node, "_dynamo_source", None)
         tensor = mode.from_tensor(example, symbolic_context=shapes, source=source)
         if (number := _float_in(node)) is not None:
@@ -81,7 +83,7 @@ def to_aten(module: GraphModule, examples: Sequence[Any]) -> GraphModule:
         return tensor
 
     fakes = list(map(fake, placeholders, examples))
-    trace = make_fx(Interpreter(module).run, tracing_mode="symbolic", pre_dispatch=True)
+    trace = make_fx(Interpreter(module).run, pre_dispatch=True)
     with mode, traceback.preserve_node_meta(), torch.set_grad_enabled(torch.is_grad_enabled()):
         traced = trace(*fakes)
     for old, new in zip(placeholders, traced.graph.find_nodes(op="placeholder"), strict=True):

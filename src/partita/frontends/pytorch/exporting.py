@@ -8,11 +8,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.overrides import TorchFunctionMode
 
 from partita.errors import ShapeError, UnsupportedError
+from partita.frontends.pytorch import recurrent
 from partita.frontends.pytorch.decompositions import size_obliviously
 from partita.frontends.pytorch.recorded import place_in
 from partita.frontends.pytorch.translation import Input
@@ -22,11 +25,20 @@ Arrange = Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[str, Any]]]
 """Makes the positional and the named arguments of a call from its leaves."""
 
 _WINDOWED = ("conv", "conv_transpose", "avg_pool", "max_pool", "adaptive_avg_pool")
+_FUNCTIONS_AND_METHODS = ("flatten", "matmul", "reshape")
 _RECORDED_WHOLE = {
     *(getattr(F, f"{name}{rank}d") for name in _WINDOWED for rank in (1, 2, 3)),
     *(F.scaled_dot_product_attention, F.linear, F.batch_norm, F.group_norm, F.layer_norm),
-    *(torch.cat, torch.stack, torch.matmul, torch.Tensor.matmul),
+    *(getattr(owner, name) for owner in (torch, torch.Tensor) for name in _FUNCTIONS_AND_METHODS),
+    *(torch.cat, torch.stack),
 }
+
+
+class _SizesFromZero(ShapeEnv):
+    """PyTorch declares each size positive even when size-oblivious, which loses `if size == 0`."""
+
+    def create_symbol(self, *args: Any, **kwargs: Any) -> Any:
+        return super().create_symbol(*args, **{**kwargs, "positive": None})
 
 
 class _WithoutKernelGuards(TorchFunctionMode):
@@ -41,6 +53,8 @@ class _WithoutKernelGuards(TorchFunctionMode):
         self._environment = environment
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in recurrent.STAND_INS and isinstance(args[3], bool):  # Not a packed sequence.
+            return recurrent.STAND_INS[func](*args)
         if func not in _RECORDED_WHOLE or torch.compiler.is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
         with self._environment.suppress_guards():
@@ -61,10 +75,13 @@ class _Flattened(nn.Module):
             for dim, axis in enumerate(given.kind.shape if isinstance(given.kind, Spec) else ()):
                 if isinstance(axis, Dim):
                     size = leaves[-1].size(dim)
-                    torch._check(size == sizes.setdefault(axis.name, size))
-                    torch._check(size >= axis.min)
-                    torch._check(axis.max is None or size <= axis.max)
-                    torch._check(size % axis.multiple_of == 0)
+                    for fact in (
+                        size == sizes.setdefault(axis.name, size),
+                        size >= axis.min,
+                        axis.max is None or size <= axis.max,
+                        size % axis.multiple_of == 0,
+                    ):
+                        torch._check(fact)  # type: ignore[no-untyped-call]
         args, kwargs = self.arrange(leaves)
         mode: Any = torch._guards.detect_fake_mode(values)
         with _WithoutKernelGuards(mode.shape_env):
@@ -91,14 +108,16 @@ def export(
         else torch.empty(example.shape, dtype=getattr(torch, given.kind.dtype.name))
         for given, example in zip(parameters, examples, strict=True)
     }
+    environment = _SizesFromZero(tracked_fakes=[], trace_asserts=True)
+    mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True, export=True)
     try:
-        with torch.no_grad(), size_obliviously():
+        with torch.no_grad(), size_obliviously(), tracing(TracingContext(mode)):
             return torch.export.export(
                 _Flattened(module, arrange, inputs),
                 tuple(blanks.values()),
                 dynamic_shapes=(axes,) if axes else None,
             )
-    except GuardOnDataDependentSymNode as error:
+    except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
         raise UnsupportedError(
             f"{name} takes a decision in Python that depends on a tensor's values\n"
             f"  at {place_in(error)}\n"

@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 
 from partita import sym, trees
 from partita.dtypes import INT64, as_dtype
-from partita.errors import DTypeError, Error, ShapeError, UnsupportedError
+from partita.errors import DTypeError, Error, ShapeError, TraceError, UnsupportedError
 from partita.frontends.pytorch import control, memory, numbers, table
 from partita.frontends.pytorch.decompositions import decompose
 from partita.frontends.pytorch.memory import Cell
@@ -89,8 +89,8 @@ class Interpreter:
         try:
             with self._builder.at(Origin(name_of(node.target), place)):
                 return self._call(node, values)
-        except (UnsupportedError, DTypeError) as error:
-            self._unsupported[node] = str(error)
+        except (UnsupportedError, DTypeError, TraceError) as error:
+            self._unsupported[node] = str(error).partition("\n")[0]
         except Error as error:
             if not self._unsupported:
                 if place not in str(error):
@@ -111,7 +111,8 @@ class Interpreter:
 
     def _call(self, node: Node, values: Mapping[Node, Any]) -> Any:
         target: Any = node.target
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        arguments: Any = map_arg((node.args, node.kwargs), values.__getitem__)
+        args, kwargs = arguments
         if target is operator.getitem:
             return args[0][args[1]]
         if isinstance(target, torch._ops.HigherOrderOperator):
@@ -132,7 +133,7 @@ class Interpreter:
         wrap: Any = Cell
         if memory.may_be_view(target):
             base = next(iter(trees.leaves(values[memory.first_operand(node)])))
-            wrap = functools.partial(base.derive, shares=lambda: memory.is_view(node))
+            wrap = functools.partial(base.derive, node=node, assumptions=self._assumptions)
         return trees.map_leaves(
             lambda leaf: wrap(leaf) if isinstance(leaf, Tensor) else leaf,
             _as_tensors(result, node.meta.get("val")),

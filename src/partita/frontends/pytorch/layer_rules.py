@@ -63,7 +63,7 @@ def _instance_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *sett
     return ops.instance_norm(x, mean, var, weight, bias, use_input_stats, momentum, eps)
 
 
-def _first_result(rule: Rule) -> Rule:
+def first_result(rule: Rule) -> Rule:
     """An operator whose other results are kept for gradients."""
 
     def first(*args: Any, site: Site, **kwargs: Any) -> tuple[Any, ...]:
@@ -138,7 +138,7 @@ def _bernoulli(x: Tensor, p: Any = None, *, dtype: Any, **options: Any) -> Tenso
     return ops.to(ops.rand(x.shape, **options) < (x if p is None else p), BOOL)
 
 
-def _normal(mean: Any, std: Any, shape: Any = None, **options: Any) -> Tensor:
+def _normal(mean: Any, std: Any, shape: Any = None, **options: Any) -> Any:
     return ops.randn((mean + std).shape if shape is None else shape, **options) * std + mean
 
 
@@ -169,20 +169,20 @@ RULES: dict[str, Rule] = {
     "log_sigmoid": ops.logsigmoid,
     "embedding": lambda weight, indices, *unused: ops.embedding(indices, weight),
     "_convolution": leading(ops.convolution, 9),
-    "_scaled_dot_product_flash_attention_for_cpu": _first_result(_flash_attention),
+    "_scaled_dot_product_flash_attention_for_cpu": first_result(_flash_attention),
     # Norms.
     "layer_norm": leading(ops.layer_norm, 5),
     "native_layer_norm": _native_layer_norm,
     "group_norm": leading(ops.group_norm, 5),
-    "native_group_norm": _first_result(
+    "native_group_norm": first_result(
         lambda x, weight, bias, n, c, area, groups, eps: ops.group_norm(
             x, groups, weight, bias, eps
         )
     ),
     "instance_norm": _instance_norm,
     "batch_norm": _batch_norm,
-    "native_batch_norm": _first_result(_batch_norm),
-    "_native_batch_norm_legit_no_training": _first_result(
+    "native_batch_norm": first_result(_batch_norm),
+    "_native_batch_norm_legit_no_training": first_result(
         lambda *args: _batch_norm(*args[:5], False, *args[5:])
     ),
     # Windows and images.

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 
 from partita.dtypes import Array
 from partita.errors import ArgumentError
-from partita.frontends.pytorch.recorded import expression_of
+from partita.frontends.pytorch.recorded import expression_of, sizes_of
 from partita.frontends.pytorch.translation import (
     Input,
     Translator,
@@ -81,10 +83,18 @@ class ProgramSource:
         return Call((), leaves + self._translator.hidden.values())
 
     def ahead_of_time(self) -> tuple[Hashable, Program]:
-        return (), self._translator.translate(self._program, self._inputs, None)
+        pairs = zip(self._inputs, user_placeholders(self._program), strict=True)
+        examples = [_example(node.meta["val"]) for given, node in pairs if given.is_parameter]
+        return (), self._translator.translate(self._program, self._inputs, examples)
 
     def translate(self, call: Call, arrays: Sequence[Array]) -> Program:
         return self._translator.translate(self._program, self._inputs, arrays)
+
+
+def _example(recorded: Any) -> Any:
+    """An int, or something with a shape, like the input that the program was exported with."""
+    sizes = tuple(map(optimization_hint, sizes_of(recorded)))
+    return np.broadcast_to(0, sizes) if isinstance(recorded, torch.Tensor) else sizes[0]
 
 
 def _leaves(name: str, structure: Any, value: Any) -> list[Any]:

@@ -31,8 +31,8 @@ from partita.runtime.program import Program
 
 _MODE_SWITCHES = (
     torch._C._set_grad_enabled,
-    torch.amp._enter_autocast,
-    torch.amp._exit_autocast,
+    torch.amp.autocast_mode._enter_autocast,
+    torch.amp.autocast_mode._exit_autocast,
 )
 
 
@@ -70,7 +70,7 @@ class Segment:
 
     def run_in_pytorch(self, values: Sequence[Any]) -> list[Any]:
         """What the program gives for these inputs."""
-        given, sizes = dict(zip(self.inputs, values, strict=True)), {}
+        given, sizes = dict(zip(self.inputs, values, strict=True)), dict[Any, int]()
         for node, value in given.items():
             recorded = map(expression_of, sizes_of(node.meta["val"]))
             sizes.update(zip(recorded, sizes_of(value), strict=True))

@@ -13,20 +13,20 @@ from partita.dtypes import INT64
 from partita.graph import Builder, Check
 from partita.ops.randomness import derive_seed
 from partita.ops.tensor import Tensor
-from partita.sym import Condition, Message, Symbol, say
+from partita.sym import Condition, Message, say
 
 
 class Assumptions:
     """What a recorded graph takes for granted. Each assumption is checked on every call.
 
     `sizes` has a key for each symbol of the inputs, and its value if a call is at hand. With
-    `can_export`, a call that breaks an assumption on those leads to another export.
+    `can_export`, a call that breaks an assumption leads to another export.
     """
 
     def __init__(
         self,
         builder: Builder,
-        sizes: Mapping[Symbol, int | None],
+        sizes: Mapping[Any, Any],
         *,
         can_export: bool,
         seed: Tensor | None = None,
@@ -43,10 +43,9 @@ class Assumptions:
         return None if None in values.values() else bool(sym.evaluate(condition, values))
 
     def assume(self, condition: Condition, message: Message) -> None:
-        is_guard = self._can_export and self.are_known(*sym.variables_of(condition))
-        check = Check(condition, message, self.builder.origin, is_guard)
-        if is_guard and self._on_this_call(condition) is False:
-            raise check.error(self._sizes)  # type: ignore[arg-type]
+        check = Check(condition, message, self.builder.origin, self._can_export)
+        if check.is_guard and self._on_this_call(condition) is False:
+            raise check.error(self._sizes)
         self.builder.check(check)
 
     def decide(self, condition: Condition, recorded: bool) -> bool:

@@ -18,11 +18,12 @@ import torch
 from partita import trees
 from partita.dtypes import BY_NAME
 from partita.errors import UnsupportedError
-from partita.frontends.pytorch import layer_rules, memory, tensor_rules
+from partita.frontends.pytorch import derived_rules, layer_rules, memory, tensor_rules
 from partita.frontends.pytorch.site import Site
 
-RULES: dict[str, Callable[..., Any]] = tensor_rules.RULES | layer_rules.RULES
+RULES: dict[str, Callable[..., Any]] = tensor_rules.RULES | layer_rules.RULES | derived_rules.RULES
 
+_NAMESPACES = ("aten", "partita", "prims")
 _NO_EFFECT_ON_VALUES = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 _NO_EFFECT_ON_VALUES |= {"implicit", "requires_grad", "sparse_grad"}
 _DTYPES = {getattr(torch, name) for name in BY_NAME}
@@ -60,7 +61,7 @@ def functional(target: Any) -> Any:
 
 @functools.cache
 def find(target: Any) -> Callable[[Site, Any, Any], Any] | None:
-    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in ("aten", "prims"):
+    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in _NAMESPACES:
         return None
     names = [target._opname]
     if _changes_first_operand(target):

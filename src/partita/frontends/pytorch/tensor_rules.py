@@ -13,7 +13,7 @@ from partita.dtypes import BOOL, as_dtype, is_float
 from partita.errors import ArgumentError, UnsupportedError
 from partita.frontends.pytorch.numbers import as_condition
 from partita.frontends.pytorch.site import Site
-from partita.ops.arguments import as_dim, as_dims, as_shape, as_size
+from partita.ops.arguments import as_dim, as_dims, as_int, as_shape, as_size
 from partita.ops.cutting.cuts import STRICT_SPLIT, cut
 from partita.ops.indexing import advanced_positions, slice_axis
 from partita.ops.primitives import Gather
@@ -132,9 +132,7 @@ def _pieces(rule: Rule) -> Rule:
 
 def _slice(x: Tensor, dim: int, start: Any, end: Any, step: Any) -> Tensor:
     first, last = (None if n is None else as_size(plain(n), x.builder) for n in (start, end))
-    if not isinstance(step := plain(step), int):
-        raise UnsupportedError("its step differs from call to call")
-    return slice_axis(x, as_dim(dim, x), first, last, step)
+    return slice_axis(x, as_dim(dim, x), first, last, as_int(plain(step), x.builder))
 
 
 def _squeeze(x: Tensor, dim: Any = None, *, site: Site) -> Tensor:
@@ -231,7 +229,10 @@ def _rounded(x: Tensor, *, decimals: int = 0) -> Tensor:
 
 def _assert(condition: Any, text: str = "", *, site: Site) -> None:
     message = say("the model asserts: {}", text or "a tensor is true", error=ArgumentError)
-    site.assumptions.assume(as_condition(condition), message)
+    condition = as_condition(condition)
+    # Another export can help where the sizes are to blame, but not where the data is.
+    is_on_sizes = site.assumptions.are_known(*sym.variables_of(condition))
+    (site.assumptions.assume if is_on_sizes else site.builder.require)(condition, message)
 
 
 def _constrain(size: Any, *, site: Site, min: Any = None, max: Any = None) -> None:

@@ -12,9 +12,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from partita import sym
 from partita.arrays import to_numpy
 from partita.dtypes import INT64, Array
-from partita.errors import UnsupportedError
+from partita.errors import TraceError, UnsupportedError
 from partita.frontends.outputs import Outputs
 from partita.frontends.pytorch import numbers, table
 from partita.frontends.pytorch.interpreter import Interpreter, contents
@@ -22,7 +23,7 @@ from partita.frontends.pytorch.memory import Cell
 from partita.frontends.pytorch.recorded import Symbols
 from partita.frontends.pytorch.site import Assumptions
 from partita.frontends.specs import Declarations, Spec
-from partita.graph import Builder, Node, Origin, Parameter, TensorType
+from partita.graph import Builder, Graph, Node, Origin, Parameter, TensorType
 from partita.ops.primitives.views import View
 from partita.ops.tensor import Tensor, lift
 from partita.runtime.program import Program
@@ -77,7 +78,7 @@ class Input:
 
 def declare(
     builder: Builder, inputs: Sequence[Input], examples: Sequence[Any] | None
-) -> tuple[list[Any], dict[Symbol, int | None]]:
+) -> tuple[list[Any], dict[Symbol, Any]]:
     """A value for each input, and their symbols' values if `examples` has one per parameter."""
     declarations, values = Declarations(builder), list[Any]()
     sizes: dict[Any, int | None] = {}
@@ -132,7 +133,7 @@ class Translator:
         self._can_export = can_export
 
     def translate(
-        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any] | None
+        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any]
     ) -> Program:
         result = self._attempt(program, inputs, examples)
         if result is None and not self.hidden.is_final:
@@ -146,10 +147,16 @@ class Translator:
         return result
 
     def _attempt(
-        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any] | None
+        self, program: ExportedProgram, inputs: Sequence[Input], examples: Sequence[Any]
     ) -> Program | None:
         """None if the model turns out to need more hidden inputs."""
-        builder, hidden = Builder(), self.hidden
+
+        def on_this_call(graph: Graph) -> list[int]:
+            if not sym.variables_of(*graph.sizes) <= sizes.keys():
+                raise TraceError("an argument that must be fixed depends on a tensor's values")
+            return [sym.evaluate(size, sizes) for size in graph.sizes]
+
+        builder, hidden = Builder(example=on_this_call), self.hidden
         values, sizes = declare(builder, inputs, examples)
         state = {
             name: Tensor(builder.parameter(name, TensorType(array.shape, array.dtype)), builder)

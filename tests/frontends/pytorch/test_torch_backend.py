@@ -1,0 +1,129 @@
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+from partita.model import Model
+from partita.torch_backend import FallbackWarning
+from tests.frontends.pytorch.harness import assert_as_eager, randn
+
+
+@pytest.fixture
+def compiled(device):
+    torch.compiler.reset()
+
+    def compile(function, **options):
+        options = {"device": device, **options}
+        return torch.compile(function, backend="partita", dynamic=True, options=options)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        yield compile
+
+
+@pytest.fixture
+def models(monkeypatch):
+    """The Partita models that the back end makes."""
+    made = []
+
+    def make(*args):
+        made.append(Model(*args))
+        return made[-1]
+
+    monkeypatch.setattr("partita.torch_backend.Model", make)
+    return made
+
+
+def network():
+    return nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Dropout(), nn.GLU()).eval()
+
+
+def test_one_model_serves_each_batch_and_follows_changes_to_parameters(compiled, models):
+    module = network()
+    function = compiled(module)
+    assert_as_eager(function, module, randn(3, 4))
+    with torch.no_grad():
+        module[0].weight.mul_(2)
+    assert_as_eager(function, module, randn(7, 4))
+    module[0].bias.data = randn(8)
+    module[1].weight = nn.Parameter(randn(8))
+    assert_as_eager(function, module, randn(5, 4))
+    assert len(models) == 1
+
+
+def test_frozen_weights_are_those_of_each_modules_first_call(compiled):
+    first, second, x = network(), network(), randn(3, 4)
+    with torch.no_grad():
+        wanted = [first(x), second(x)]
+        functions = [compiled(module, freeze=True) for module in (first, second)]
+        torch.testing.assert_close([function(x) for function in functions], wanted)
+        first[0].weight.zero_()
+        torch.testing.assert_close(functions[0](x), wanted[0])
+
+
+def test_numbers_that_change_cost_no_compilation(compiled, models):
+    def function(x, scale, shift):
+        return x * scale + shift, x.size(0) + shift
+
+    ours = compiled(function)
+    for n, scale, shift in ((3, 0.5, 7), (4, 1.25, 9), (5, -2.0, 3)):
+        assert_as_eager(ours, function, randn(n), scale, shift)
+    assert len(models) == 1
+
+
+def test_an_unsupported_operator_runs_in_pytorch_with_one_warning(compiled, models):
+    def function(x):
+        return torch.fft.rfft(torch.lgamma(x.exp() + 1).relu()).abs() * x.size(0)
+
+    ours = compiled(function)
+    with pytest.warns(
+        FallbackWarning, match=r"(?s)aten.lgamma at test_torch_backend.*rfft"
+    ) as seen:
+        for n in (4, 6):
+            assert_as_eager(ours, function, randn(n))
+    assert len(seen) == 1 and len(models) == 3
+
+
+def test_a_graph_that_needs_gradients_runs_in_pytorch_with_one_warning(compiled, models):
+    module = network()
+    function = compiled(module)
+    with pytest.warns(FallbackWarning, match="needs gradients") as seen:
+        for n in (3, 5):
+            function(randn(n, 4)).sum().backward()
+    assert len(seen) == 1 and not models and module[0].weight.grad.any()
+
+
+def test_autocast_runs_in_pytorch(compiled):
+    module = network()
+    with pytest.warns(FallbackWarning, match="autocast"), torch.autocast("cpu"):
+        assert_as_eager(compiled(module), module, randn(3, 4))
+
+
+def test_views_and_layouts_survive_a_graph_break(compiled):
+    def function(x):
+        y = x.t() * 2
+        row, own = y[0], x[1]
+        torch._dynamo.graph_break()
+        row.add_(1), own.zero_()
+        return y.t().view(-1)
+
+    assert_as_eager(compiled(function), function, randn(3, 4))
+
+
+def test_inputs_that_overlap_are_changed_as_in_eager(compiled):
+    def function(x, y):
+        x.add_(1)
+        return y * 2
+
+    ours = compiled(function)
+    assert_as_eager(ours, function, randn(3), randn(3))
+    assert_as_eager(*(lambda x, f=f: f(x[:3], x[1:]) for f in (ours, function)), randn(4))
+
+
+def test_random_numbers_follow_the_seed(compiled):
+    function, x = compiled(lambda x: x + torch.rand_like(x)), torch.zeros(50)
+    torch.manual_seed(0)
+    first, second = function(x), function(x)
+    torch.manual_seed(0)
+    assert torch.equal(function(x), first) and not torch.equal(first, second)
