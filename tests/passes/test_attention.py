@@ -33,6 +33,8 @@ MASKS = {
     "all true": (lambda lib, s, pad: s.where(lib.arange(s.size(3)) >= 0, LOWEST), False, False),
     "added": (lambda lib, s, pad: (1 - pad.float()) * LOWEST + s, False, True),
     "filled": (lambda lib, s, pad: s.masked_fill(~pad, -math.inf) * 0.5, False, True),
+    "minus a billion": (lambda lib, s, pad: s.masked_fill(~pad, -1e9), False, True),
+    "causal by a billion": (lambda lib, s, pad: s.where(causal(lib, s), -1e9), True, False),
     "causal": (lambda lib, s, pad: s.where(causal(lib, s), LOWEST), True, False),
     "after a past": (lambda lib, s, pad: s.where(causal(lib, s, past(s)), -math.inf), True, False),
     "rows may see nothing": (lambda lib, s, pad: s.where(causal(lib, s, -2), LOWEST), True, True),
@@ -60,6 +62,16 @@ def test_written_out_attention_is_recognised(device, mask, has_diagonal, has_bia
     assert node.operands[:3] == case.graph.parameters[:3]
     assert (node.op.diagonal is not None, len(node.operands) == 4) == (has_diagonal, has_bias)
     case.agrees(**SIZES)
+
+
+@pytest.mark.parametrize(("shift", "flaw"), [(-2, 0), (0, 0), (3, 0), (0, 1)])
+def test_only_an_exact_triangle_of_fixed_size_becomes_a_diagonal(device, shift, flaw):
+    bias = torch.full((2, 5, 7), -math.inf).triu(shift + 1)
+    bias[1, 3, 1] = flaw
+    case = Case(device, lambda lib, q, k: (q @ k.mT + bias).softmax(-1) @ k, (2, 5, 4), (2, 7, 4))
+    (node,) = case.nodes("attention")
+    assert (node.op.diagonal, len(node.operands)) == ((None, 4) if flaw else (shift, 3))
+    case.agrees()
 
 
 @pytest.mark.parametrize("is_guarded", [False, True])

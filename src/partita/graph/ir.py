@@ -186,7 +186,7 @@ def map_sizes(value: T, change: Callable[[Any], Any]) -> T:
     elif isinstance(value, tuple):
         items = [item if type(item) is int else map_sizes(item, change) for item in value]
         result = value if all(map(operator.is_, items, value)) else tuple(items)
-    elif names := _attributes(value.__class__):
+    elif names := _attributes(result.__class__):
         old = tuple([getattr(value, name) for name in names])
         if (new := map_sizes(old, change)) is not old:
             result = type(value)(*new)

@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from partita import sym
-from partita.dtypes import BOOL
+from partita.dtypes import BOOL, FLOAT32, FLOAT64
 from partita.graph import Builder, Node
 from partita.ops.arithmetic import any_true
 from partita.ops.nn.activations import Softmax
@@ -22,6 +24,8 @@ from partita.sym.expr import Compare
 
 # Adding a number this low to a score gives that number, so adding it is the same as filling it in.
 _ABSORBING = -1e30
+# As the only mask, a fill this low gives a weight of 0 or, in a row of nothing else, equal weights.
+_NEGLIGIBLE = -1e9
 _MAX_DEPTH = 8
 
 
@@ -43,7 +47,9 @@ def recognise_attention(
     softmax = _beneath_nan_guard(weights)
     if softmax.op != Softmax(len(softmax.shape) - 1):
         return None
-    if (scores := _match_scores(builder, softmax.operands[0], _MAX_DEPTH)) is None:
+    (logits,) = softmax.operands
+    scores = _match_scores(builder, logits, _MAX_DEPTH) or _match_filled_scores(builder, logits)
+    if scores is None:
         return None
     batch, rank = softmax.shape[:-2], len(softmax.shape)
     query, key, value = (
@@ -102,6 +108,18 @@ def _match_scores(builder: Builder, node: Node, depth: int) -> _Scores | None:
         bias = builder.emit(Reshape(node.shape), bias)
         bias = builder.emit(node.op, *others[:position], bias, *others[position:])
         return replace(scores, scale=scores.scale * factor, bias=bias)
+    return None
+
+
+def _match_filled_scores(builder: Builder, node: Node) -> _Scores | None:
+    """`masked_fill(scores, mask, -1e9)`, where the lowest number would do just the same."""
+    for position in (1, 2) if function_of(node) == "where" else ():
+        if (fill := sole_value(node.operands[3 - position])) is not None and fill <= _NEGLIGIBLE:
+            scores = _match_scores(builder, node.operands[position], _MAX_DEPTH)
+            if scores is not None and scores.bias is None and node.dtype in (FLOAT32, FLOAT64):
+                numbers = (0, np.finfo(node.dtype).min)[:: 1 if position == 1 else -1]
+                values = (filled(builder, number, node.dtype, node.shape) for number in numbers)
+                return replace(scores, bias=builder.emit(node.op, node.operands[0], *values))
     return None
 
 
