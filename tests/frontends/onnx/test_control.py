@@ -180,6 +180,16 @@ def test_a_function_that_calls_itself_is_refused():
         pt.compile(parse(FUNCTIONS.replace("r = local.Leak<leak", "r = local.Twice<slope")))
 
 
+def test_functions_that_stand_for_too_many_operators_are_refused():
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    text = "g (float x) => (float y) { y = local.F30(x) }"
+    text += f"{header} F0 (p) => (r) {{ r = Neg(p) }}"
+    for n in range(30):
+        text += f"{header} F{n + 1} (p) => (r) {{ q = local.F{n}(p) r = local.F{n}(q) }}"
+    with pytest.raises(pt.LimitError, match="more than 1,000,000 operators"):
+        pt.compile(parse(text))
+
+
 def test_an_optional_input_may_be_left_out(device):
     text = """g (float[n] x, optional(float[n]) extra) => (float[n] y) {
         given = OptionalHasElement(extra)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 from onnx import defs, helper
 
+from partita import limits
 from partita.dtypes import Array
-from partita.errors import FormatError, UnsupportedError
+from partita.errors import FormatError, LimitError, UnsupportedError
 from partita.frontends.onnx.document import Document, GraphDef, NodeDef, Opsets, ValueType
 from partita.frontends.onnx.elements import CODES, DTYPES, element_name
 from partita.frontends.onnx.node import TRANSLATORS
@@ -45,7 +47,25 @@ def draws_random_numbers(document: Document, *, seeded: bool = False) -> bool:
     )
 
 
+def _require_few_operators(document: Document) -> None:
+    """Functions that call one another can stand for far more operators than the file holds."""
+
+    @functools.cache
+    def count(graph: GraphDef, depth: int) -> int:
+        if depth > limits.MAX_NESTING:
+            raise LimitError(f"graphs and functions nest more than {limits.MAX_NESTING} deep")
+        called = [f.body for f in map(document.function_for, graph.nodes) if f is not None]
+        nested = [inner for node in graph.nodes for inner in node.graphs]
+        return len(graph.nodes) + sum(count(inner, depth + 1) for inner in called + nested)
+
+    total = count(document.graph, 0)
+    count.cache_clear()  # Its cycle of references would keep the weights until a collection.
+    if total > limits.MAX_STEPS:
+        raise LimitError(f"{document.name} has more than {limits.MAX_STEPS:,} operators")
+
+
 def require_supported(document: Document) -> None:
+    _require_few_operators(document)
     places: dict[str, list[str]] = defaultdict(list)
     for graph, opsets in reachable(document):
         for feature, place in _unsupported(document, graph, opsets):

@@ -48,7 +48,6 @@ class Scope:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     iterations: tuple[Size, ...] = ()
-    depth: int = 0
     counter: Iterator[int] = field(default_factory=itertools.count)
     numbers: dict[tuple[NodeDef, ...], int] = field(default_factory=dict)
     calls: tuple[NodeDef, ...] = ()
@@ -59,11 +58,9 @@ class Scope:
 
     def run(self, graph: GraphDef, inputs: Mapping[str, Value]) -> list[Value]:
         """The graph's outputs. It sees this scope's values, unless it defines their names again."""
-        if self.depth > limits.MAX_NESTING:
-            raise LimitError(f"graphs and functions nest more than {limits.MAX_NESTING} deep")
         own = {name: Known.constant(array) for name, array in graph.initializers.items()}
         values = self.values.new_child({**own, **inputs, "": None})
-        inner = replace(self, values=values, depth=self.depth + 1)
+        inner = replace(self, values=values)
         for node in graph.nodes:
             results = inner._translate(node)
             values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])

@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from partita import limits
 from partita.dtypes import BOOL, INT32, INT64, Array, DType
-from partita.errors import DTypeError
+from partita.errors import DTypeError, LimitError
 from partita.graph import Builder
 from partita.ops.arguments import as_shape
 from partita.ops.cutting.sequence import Pieces
 from partita.ops.primitives import Concat, Reshape
 from partita.ops.promotion import as_tensor, cast
 from partita.ops.tensor import Tensor
-from partita.sym import Shape, Symbolic
+from partita.sym import Shape, Symbolic, product
 
 MAX_SIZES = 128
 """The most elements of a tensor that is followed element by element."""
@@ -123,4 +124,6 @@ def sizes_of(value: Value, builder: Builder) -> Shape:
     if isinstance(value, Known) and value.dtype in (INT64, INT32):
         return builder.facts.shape(tuple(value.array.ravel().tolist()))
     tensor = cast(tensor_of(value, builder), INT64)
+    if (count := builder.specialize(product(tensor.sizes))) > limits.MAX_TRACED_PIECES:
+        raise LimitError(f"{count:,} sizes are given; the limit is {limits.MAX_TRACED_PIECES:,}")
     return as_shape(tensor.flatten(), builder)

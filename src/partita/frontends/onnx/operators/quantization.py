@@ -85,7 +85,7 @@ def _mat_mul_integer(
     a, b = _centred(a, _by_row(a_zero)), _centred(b, b_zero)
     inner = max(b.ndim - 2, 0)
     depth = b.sizes[inner]
-    if not isinstance(depth, int) or a.sizes[-1] != depth or depth == 0:
+    if not isinstance(depth, int) or a.sizes[-1] != depth or not 0 < depth <= _EXACT_TERMS**2:
         return cast(ops.matmul(cast(a, FLOAT64), cast(b, FLOAT64)), INT32)
     spans = [(start, min(_EXACT_TERMS, depth - start)) for start in range(0, depth, _EXACT_TERMS)]
     parts = (a.narrow(-1, *span) @ b.narrow(inner, *span) for span in spans)
