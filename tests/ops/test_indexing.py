@@ -55,6 +55,17 @@ def test_sizes_that_depend_on_data(device):
     agree(device, lambda t, i: t.one_hot(i), [ROWS], SIZES[:2], refused=SIZES[2:3])
 
 
+def test_listed_integers_follow_the_data(device):
+    def head(x, counts):
+        (first, second), _ = counts.tolist()
+        return x[first : first + second] * 2
+
+    specs = [pt.Spec(("n",)), pt.Spec((2, 2), "int64")]
+    model, x = pt.compile(head, inputs=specs, device=device), constant(6)
+    for counts in torch.tensor([[[1, 3], [0, 0]], [[4, 9], [1, 1]]]):
+        assert_same(model(x, counts), head(x, counts))
+
+
 def test_scalars_are_indexed_as_in_pytorch():
     def scalar(t, x, zero):
         return t.gather(x, 0, zero), t.index_select(x, 0, zero), t.nonzero(x), t.take(x, zero)

@@ -26,7 +26,7 @@ from partita.ops.promotion import (
     expanded,
 )
 from partita.ops.reductions import amax, cumsum, reduce, sum
-from partita.ops.shapes import at_least_1d, flatten, is_placeholder, unsqueeze, without_dims
+from partita.ops.shapes import at_least_1d, flatten, is_placeholder, item, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.partition.rules import slice_bound
 from partita.sym import Size, say
@@ -41,6 +41,7 @@ __all__ = [
     "select",
     "take",
     "take_along_dim",
+    "tolist",
 ]
 
 
@@ -72,6 +73,12 @@ def select(x: Tensor, dim: int, index: Size) -> Tensor:
     """As `torch.select`."""
     part = select_range(x, dim, index)
     return without_dims(x.apply(part), [part.dim])
+
+
+@operator
+def tolist(x: Tensor) -> Any:
+    """Nested lists of `item`s. Python needs their lengths, so the trace depends on the shape."""
+    return [tolist(select(x, 0, position)) for position in range(len(x))] if x.ndim else item(x)
 
 
 def _require_inside(x: Tensor, low: Size, high: Size, size: Size, least: Size) -> None:
@@ -276,39 +283,39 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in PyTorch."""
     builder = x.builder
     keys = [
-        admit(_listed_index(item), builder) if isinstance(item, list | bool) else item
-        for item in (key if isinstance(key, tuple) else (key,))
+        admit(_listed_index(entry), builder) if isinstance(entry, list | bool) else entry
+        for entry in (key if isinstance(key, tuple) else (key,))
     ]
     skipped = x.ndim - builtins.sum(map(_axes_used, keys))
-    if skipped < 0 or builtins.sum(item is Ellipsis for item in keys) > 1:
+    if skipped < 0 or builtins.sum(entry is Ellipsis for entry in keys) > 1:
         raise BoundsError(f"too many indices for a tensor of rank {x.ndim}")
     dim, advanced = 0, dict[int, Tensor]()
-    for item in keys:
-        if item is Ellipsis:
+    for entry in keys:
+        if entry is Ellipsis:
             dim += skipped
-        elif item is None:
+        elif entry is None:
             x, dim = unsqueeze(x, dim), dim + 1
-        elif isinstance(item, slice):
+        elif isinstance(entry, slice):
             start, stop, step = (
                 None if bound is None else as_size(admit(bound, builder), builder)
-                for bound in (item.start, item.stop, item.step)
+                for bound in (entry.start, entry.stop, entry.step)
             )
             x = slice_axis(x, dim, start, stop, 1 if step is None else as_int(step, builder))
             dim += 1
-        elif _is_mask(item) and not item.ndim:  # It masks a new axis.
-            x, advanced[dim] = unsqueeze(x, dim), flatten(item)
+        elif _is_mask(entry) and not entry.ndim:  # It masks a new axis.
+            x, advanced[dim] = unsqueeze(x, dim), flatten(entry)
             dim += 1
-        elif isinstance(item, Tensor) and item.ndim:
-            advanced[dim] = item
-            dim += _axes_used(item)
+        elif isinstance(entry, Tensor) and entry.ndim:
+            advanced[dim] = entry
+            dim += _axes_used(entry)
         else:
-            x = select(x, dim, item)
+            x = select(x, dim, entry)
     if not advanced:
         return x
     indices: list[Tensor | None] = []
     covered = 0
-    for dim, item in advanced.items():
-        indices += [*[None] * (dim - covered), item]
-        covered = dim + _axes_used(item)
+    for dim, entry in advanced.items():
+        indices += [*[None] * (dim - covered), entry]
+        covered = dim + _axes_used(entry)
     x, places = advanced_positions(x, indices)
     return x.apply(Gather(), *places)
