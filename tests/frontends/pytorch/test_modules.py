@@ -69,6 +69,14 @@ def test_choosing_a_kernel_does_not_cost_another_export(device):
     assert len(model.compilations) == 1
 
 
+def test_one_compilation_serves_pytorchs_own_transformer(device):
+    module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    model = pt.compile(module, inputs=specs("b s 8"), device=device)
+    for b, s in ((1, 1), (3, 5), (1, 4), (2, 1)):
+        assert_as_eager(model, module, randn(b, s, 8))
+    assert len(model.compilations) == 1
+
+
 class Nested(nn.Module):
     def forward(self, x, extras, *, scale=1.0, flip=False, **named):
         y = x * scale + extras["bias"][0] - named["offset"]
@@ -87,6 +95,21 @@ def test_nested_and_named_arguments_keep_their_form(device):
         model(randn(3, 4), extras)
     with pytest.raises(pt.ArgumentError, match="missing a required argument: 'extras'"):
         model(randn(3, 4))
+
+
+class Cache:
+    def __init__(self, keys):
+        self.layers, self.length, self.device = [{"keys": keys}], keys.size(0), keys.device
+
+
+def test_an_object_may_be_returned_but_not_passed(device):
+    module = Function(lambda x, unused=None: (x + 1, Cache(x * 2)))
+    model = pt.compile(module, inputs=specs("n"), device=device)
+    _, cache = model(randn(3))
+    assert (type(cache), cache.length, cache.device) == (Cache, 3, torch.device("cpu"))
+    torch.testing.assert_close(cache.layers, [{"keys": randn(3) * 2}])
+    with pytest.raises(pt.ArgumentError, match="got a Cache"):
+        model(randn(3), cache)
 
 
 def test_an_input_declared_as_int_stays_symbolic(device):
@@ -169,6 +192,12 @@ def test_a_python_decision_on_data_is_refused_with_advice(device):
         pt.compile(module, inputs=specs("n"), device=device)
 
 
+def test_a_generator_is_refused_rather_than_dropped(device):
+    module = Function(lambda x: x + torch.randn(2, generator=torch.Generator()))
+    with pytest.raises(pt.UnsupportedError, match="generator"):
+        pt.compile(module, inputs=specs("2"), device=device)
+
+
 def test_a_module_needs_inputs(device):
     with pytest.raises(pt.ArgumentError, match="needs inputs="):
         pt.compile(nn.ReLU(), device=device)
@@ -185,3 +214,10 @@ def test_random_numbers_are_fresh_on_each_call_and_follow_the_seed(device):
     torch.testing.assert_close(model(x), first, rtol=0, atol=0)
     assert not torch.equal(first[0], first[1]) and not torch.equal(first[0], second[0])
     assert abs(first[0].std() - 1) < 0.1 and abs(first[2].mean() - 0.5) < 0.05
+
+
+def test_a_second_export_is_unaffected_by_the_callers_modes(device):
+    module, x = Branching(), randn(1, 3)
+    model, wanted = pt.compile(module, inputs=specs("n 3"), device=device), module(x)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        torch.testing.assert_close(model(x), wanted)

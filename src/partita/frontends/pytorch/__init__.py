@@ -23,4 +23,4 @@ def source(model: Any, inputs: Any) -> Source:
         raise ArgumentError("an exported program already states its inputs; leave out inputs=")
     if isinstance(model, torch.export.ExportedProgram):
         return ProgramSource("the exported program", model)
-    return ProgramSource(Path(model).name, load_program(Path(model)))
+    return ProgramSource(Path(model).name, load_program(Path(model)), owns_weights=True)

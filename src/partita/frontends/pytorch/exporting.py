@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -12,10 +15,10 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
 
 from partita.errors import ShapeError, UnsupportedError
-from partita.frontends.pytorch import recurrent
+from partita.frontends.pytorch import objects, recurrent
 from partita.frontends.pytorch.decompositions import size_obliviously
 from partita.frontends.pytorch.recorded import place_in
 from partita.frontends.pytorch.translation import Input
@@ -24,14 +27,20 @@ from partita.frontends.specs import Dim, Spec
 Arrange = Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[str, Any]]]
 """Makes the positional and the named arguments of a call from its leaves."""
 
+_ONE_AT_A_TIME = threading.RLock()  # An export changes settings of the whole process.
 _WINDOWED = ("conv", "conv_transpose", "avg_pool", "max_pool", "adaptive_avg_pool")
-_FUNCTIONS_AND_METHODS = ("flatten", "matmul", "reshape")
+_FUNCTIONS_AND_METHODS = ("clone", "flatten", "matmul", "reshape")
 _RECORDED_WHOLE = {
     *(getattr(F, f"{name}{rank}d") for name in _WINDOWED for rank in (1, 2, 3)),
     *(F.scaled_dot_product_attention, F.linear, F.batch_norm, F.group_norm, F.layer_norm),
     *(getattr(owner, name) for owner in (torch, torch.Tensor) for name in _FUNCTIONS_AND_METHODS),
-    *(torch.cat, torch.stack),
+    *(torch.cat, torch.stack, torch.Tensor.copy_, torch.Tensor.view),
+    torch.ops.aten.contiguous.default,
 }
+
+
+class ExportError(ShapeError, UnsupportedError):
+    """The module failed under `torch.export`: it refuses these sizes, or cannot be traced."""
 
 
 class _SizesFromZero(ShapeEnv):
@@ -53,12 +62,29 @@ class _WithoutKernelGuards(TorchFunctionMode):
         self._environment = environment
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():  # The body of a `cond` or of a loop.
+            return func(*args, **kwargs)
+        if kwargs.get("generator") is not None:  # The export would silently drop it.
+            raise UnsupportedError(f"{func.__name__} cannot draw from a generator of its own")
+        if func is F.multi_head_attention_forward:  # It is Python, whose steps we want to see.
+            with self:
+                return redispatch_function(func, types, args, kwargs)
         if func in recurrent.STAND_INS and isinstance(args[3], bool):  # Not a packed sequence.
-            return recurrent.STAND_INS[func](*args)
-        if func not in _RECORDED_WHOLE or torch.compiler.is_dynamo_compiling():
-            return func(*args, **(kwargs or {}))
-        with self._environment.suppress_guards():
-            return func(*args, **(kwargs or {}))
+            func = recurrent.STAND_INS[func]
+        elif func is torch.Tensor.__setitem__ and _is_plain_copy(*args):
+            # Assignment itself asks whether each leading size is 1.
+            func, args = torch.Tensor.copy_, (args[0][args[1]], args[2])
+        elif func is torch.Tensor.contiguous:  # The method is recorded only where it copies.
+            func = torch.ops.aten.contiguous.default
+        with self._environment.suppress_guards() if func in _RECORDED_WHOLE else nullcontext():
+            return func(*args, **kwargs)
+
+
+def _is_plain_copy(target: torch.Tensor, key: Any, value: Any) -> bool:
+    keys = key if isinstance(key, tuple) else (key,)
+    is_view = all(type(k) in (int, slice, torch.SymInt, EllipsisType) for k in keys)
+    return is_view and isinstance(value, torch.Tensor) and value.ndim <= target[key].ndim
 
 
 class _Flattened(nn.Module):
@@ -85,7 +111,7 @@ class _Flattened(nn.Module):
         args, kwargs = self.arrange(leaves)
         mode: Any = torch._guards.detect_fake_mode(values)
         with _WithoutKernelGuards(mode.shape_env):
-            return self.module(*args, **kwargs)
+            return objects.opened(self.module(*args, **kwargs))
 
 
 def dynamic_axes(kind: Any, example: Any, least: float) -> Any:
@@ -111,7 +137,14 @@ def export(
     environment = _SizesFromZero(tracked_fakes=[], trace_asserts=True)
     mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True, export=True)
     try:
-        with torch.no_grad(), size_obliviously(), tracing(TracingContext(mode)):
+        with (
+            _ONE_AT_A_TIME,
+            torch.inference_mode(False),  # An export may happen within any call.
+            torch.autocast("cpu", enabled=False),
+            torch.no_grad(),
+            size_obliviously(),
+            tracing(TracingContext(mode)),
+        ):
             return torch.export.export(
                 _Flattened(module, arrange, inputs),
                 tuple(blanks.values()),
@@ -123,12 +156,12 @@ def export(
             f"  at {place_in(error)}\n"
             '  use torch.cond or torch.where, or torch.compile(module, backend="partita")'
         ) from error
+    except UnsupportedError:
+        raise
     except Exception as error:  # The module's own code may raise anything.
-        shown = (
-            f"{key} {tuple(x.shape) if torch.is_tensor(x) else x}" for key, x in blanks.items()
-        )
+        shown = (f"{k} {tuple(x.shape) if torch.is_tensor(x) else x}" for k, x in blanks.items())
         reason = next(iter(str(error).strip().splitlines()), "")
-        raise ShapeError(
+        raise ExportError(
             f"{name} could not be exported for {', '.join(shown)}: "
             f"{type(error).__name__}: {reason}\n  at {place_in(error)}"
         ) from error

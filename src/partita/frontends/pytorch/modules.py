@@ -8,7 +8,8 @@ import inspect
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from types import MethodType
+from enum import Enum
+from types import MethodType, NoneType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from torch.utils import _pytree as pytree
 from partita.arrays import is_array
 from partita.dtypes import Array
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
-from partita.frontends.pytorch import table
 from partita.frontends.pytorch.exporting import dynamic_axes, export
 from partita.frontends.pytorch.translation import Input, Translator, declare
 from partita.frontends.specs import Dim, Spec
@@ -27,11 +27,13 @@ from partita.frontends.tracing import example_sizes
 from partita.graph import Builder
 from partita.runtime.program import Call, Program
 
-_EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0))
+_EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0), (840, 0))
 """The sizes to export at when only specs are given: (the first, the step from name to name)."""
 
 _LEAST_DYNAMIC = (0, 2, math.inf)
 """The least size that stays dynamic. Each is tried in turn until an export serves the call."""
+
+_UNCHANGING = (NoneType, int, float, str, Enum, np.generic, torch.dtype, torch.device)
 
 
 class Arguments:
@@ -60,8 +62,7 @@ class ModuleSource:
             raise UnsupportedError("a TorchScript module cannot be exported; pass the original")
         module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
         self._signature, self._module = inspect.signature(module.forward), _frozen_copy(module)
-        for tensor in filter(table.is_ordinary, _tensors_in(self._module)):
-            self._translator.snapshot.array(tensor, is_ours=True)
+        self._translator.snapshot.adopt(_tensors_in(self._module))
         args = inputs if isinstance(inputs, list | tuple) else [inputs]
         self._declared = self._arguments(
             *(((), inputs) if isinstance(inputs, Mapping) else (args, {}))
@@ -84,8 +85,11 @@ class ModuleSource:
     def _key_of(self, arguments: Arguments) -> Hashable:
         fixed = [leaf for name, leaf in arguments.leaves.items() if name not in self._kinds]
         for leaf in fixed:
-            if not isinstance(leaf, Hashable):
-                raise ArgumentError(f"{self.name} got an unhashable {type(leaf).__name__}")
+            if not isinstance(leaf, _UNCHANGING):
+                raise ArgumentError(
+                    f"{self.name} got a {type(leaf).__name__}, whose contents Partita cannot "
+                    "follow; pass tensors and plain values, in tuples, lists and dicts"
+                )
         # Floats go by text, as 0.0 equals -0.0 and NaN equals nothing.
         values = ((type(leaf), repr(leaf) if isinstance(leaf, float) else leaf) for leaf in fixed)
         return *arguments.leaves, *values

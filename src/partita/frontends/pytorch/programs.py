@@ -48,9 +48,11 @@ def declared(name: str, recorded: Any, dims: dict[Any, Dim], ranges: Mapping[Any
 
 
 class ProgramSource:
-    def __init__(self, name: str, program: ExportedProgram) -> None:
+    def __init__(self, name: str, program: ExportedProgram, *, owns_weights: bool = False) -> None:
         self.name, self._program = name, program
         self._names, self._translator = argument_names(program), Translator(can_export=False)
+        if owns_weights:
+            self._translator.snapshot.adopt(program.state_dict.values())
         positional, named = program.call_spec.in_spec.children()
         self._structures = [*positional.children(), *named.children()]
         self._is_flat = all(structure.is_leaf() for structure in self._structures)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,10 +39,14 @@ class Snapshot:
     def __init__(self) -> None:
         self._arrays: dict[Any, tuple[torch.Tensor, Array]] = {}
 
-    def array(self, tensor: torch.Tensor, *, is_ours: bool = False) -> Array:
+    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Takes tensors that nobody else will change, without copying them."""
+        for tensor in filter(table.is_ordinary, tensors):
+            self.array(tensor, copy=None)
+
+    def array(self, tensor: torch.Tensor, *, copy: bool | None = True) -> Array:
         key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if key not in self._arrays:  # Holding the tensor keeps its address from being reused.
-            copy = None if is_ours else True
             self._arrays[key] = tensor, np.array(to_numpy(tensor), order="C", copy=copy)
         return self._arrays[key][1]
 
