@@ -128,6 +128,18 @@ def test_four_bit_weights_are_dequantized(device):
     Pair(model, device).agree(floats(3, 4))
 
 
+def test_float16_arithmetic_does_not_overflow_between_operators(device):
+    pair = Pair(
+        """g (float16[n] x) => (float16[1] y) {
+            squares = Mul(x, x)
+            mean = ReduceMean(squares)
+            y = Sqrt(mean)
+        }""",
+        device,
+    )
+    pair.agree(np.float16([300, -400, 500]), tolerance=1e-3)
+
+
 def test_suppression_agrees_on_many_boxes(device):
     pair = Pair(
         """g (float[b, n, 4] boxes, float[b, c, n] scores) => (int64[?, 3] kept)

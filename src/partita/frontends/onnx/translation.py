@@ -23,6 +23,7 @@ from partita.frontends.onnx.document import (
     Reference,
 )
 from partita.frontends.onnx.elements import CODES
+from partita.frontends.onnx.halves import Halves
 from partita.frontends.onnx.node import TRANSLATORS, Node
 from partita.frontends.onnx.schemas import Schema, definition_of, schema_of
 from partita.frontends.onnx.support import draws_random_numbers
@@ -51,6 +52,7 @@ class Scope:
     counter: Iterator[int] = field(default_factory=itertools.count)
     numbers: dict[tuple[NodeDef, ...], int] = field(default_factory=dict)
     calls: tuple[NodeDef, ...] = ()
+    halves: Halves = field(default_factory=Halves)
 
     @property
     def is_random(self) -> bool:
@@ -140,7 +142,7 @@ class Scope:
         node = Node(definition, schema, attributes, inputs, self, self.builder)
         results = operators.on_sizes(node)
         if results is NotImplemented and (translator := TRANSLATORS.get(definition.title)):
-            results = translator(node)
+            results = self.halves.apply(translator, node)
         if results is not NotImplemented:
             return results if isinstance(results, tuple) else (results,)
         if schema is None or not schema.has_function:
