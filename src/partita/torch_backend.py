@@ -17,6 +17,7 @@ from partita.dtypes import Array
 from partita.errors import ArgumentError
 from partita.frontends.pytorch import dynamo
 from partita.frontends.pytorch.interpreter import UnsupportedOperatorsError
+from partita.frontends.pytorch.recorded import summary_of
 from partita.frontends.pytorch.segments import Segment, partition
 from partita.frontends.pytorch.translation import fresh_seed
 from partita.frontends.tracing import FixedSource
@@ -42,10 +43,12 @@ def backend(
     if settings.donate:
         raise ArgumentError("torch.compile does not name its inputs, so none can be donated")
     if (reason := dynamo.reason_to_decline(module)) is not None:
-        warnings.warn(f"Partita leaves a graph to PyTorch, as {reason}", FallbackWarning, 2)
-        return module.forward
+        return _left_to_pytorch(module, reason)
     dynamo.fix_settings(module)
-    traced, foreign = dynamo.to_aten(module, examples), dict[Node, str]()
+    try:
+        traced, foreign = dynamo.to_aten(module, examples), dict[Node, str]()
+    except Exception as error:  # Dynamo accepts more than PyTorch's own tracer does.
+        return _left_to_pytorch(module, f"tracing it failed with {summary_of(error)}")
     while True:
         try:
             result = partition(traced, foreign, lambda part: _runner(part, settings, freeze))
@@ -56,6 +59,11 @@ def backend(
         warning = f"{UnsupportedOperatorsError(foreign)}\nPyTorch runs those"
         warnings.warn(warning, FallbackWarning, 2)
     return result.forward
+
+
+def _left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
+    warnings.warn(f"Partita leaves a graph to PyTorch, as {reason}", FallbackWarning, 3)
+    return module.forward
 
 
 def _runner(segment: Segment, options: Options, freeze: bool) -> Callable[..., Any]:

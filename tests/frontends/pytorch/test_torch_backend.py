@@ -127,3 +127,12 @@ def test_random_numbers_follow_the_seed(compiled):
     first, second = function(x), function(x)
     torch.manual_seed(0)
     assert torch.equal(function(x), first) and not torch.equal(first, second)
+
+
+def test_a_graph_that_cannot_be_traced_runs_in_pytorch(compiled, monkeypatch):
+    def refuse(*args):
+        raise RuntimeError("no tracer for this\nand pages more")
+
+    monkeypatch.setattr("partita.frontends.pytorch.dynamo.to_aten", refuse)
+    with pytest.warns(FallbackWarning, match="failed with RuntimeError: no tracer for this$"):
+        assert_as_eager(compiled(torch.sin), torch.sin, randn(3))

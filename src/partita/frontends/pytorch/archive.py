@@ -17,6 +17,7 @@ from torch.export.pt2_archive import constants as layout
 from torch.utils._sympy import functions
 
 from partita.errors import Error, FormatError, UnsupportedError
+from partita.frontends.pytorch.recorded import summary_of
 
 _MODEL = "model"
 _GRAPH = layout.MODELS_FILENAME_FORMAT.format(_MODEL)
@@ -32,8 +33,7 @@ def load_program(path: Path) -> ExportedProgram:
     except Error as error:
         raise type(error)(f"{path}: {error}") from None
     except Exception as error:  # PyTorch reports a damaged archive with errors of every type.
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise FormatError(f"{path} is not a valid exported program: {reason}") from error
+        raise FormatError(f"{path} is not a valid exported program: {summary_of(error)}") from error
 
 
 def _require_zip(path: Path) -> None:

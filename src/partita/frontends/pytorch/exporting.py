@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from partita.errors import ShapeError, UnsupportedError
 from partita.frontends.pytorch import objects, recurrent
 from partita.frontends.pytorch.decompositions import size_obliviously
-from partita.frontends.pytorch.recorded import place_in
+from partita.frontends.pytorch.recorded import place_in, summary_of
 from partita.frontends.pytorch.translation import Input
 from partita.frontends.specs import Dim, Spec
 
@@ -47,7 +47,8 @@ class _SizesFromZero(ShapeEnv):
     """PyTorch declares each size positive even when size-oblivious, which loses `if size == 0`."""
 
     def create_symbol(self, *args: Any, **kwargs: Any) -> Any:
-        return super().create_symbol(*args, **{**kwargs, "positive": None})
+        kwargs["positive"] = None
+        return super().create_symbol(*args, **kwargs)
 
 
 class _WithoutKernelGuards(TorchFunctionMode):
@@ -69,7 +70,7 @@ class _WithoutKernelGuards(TorchFunctionMode):
             raise UnsupportedError(f"{func.__name__} cannot draw from a generator of its own")
         if func is F.multi_head_attention_forward:  # It is Python, whose steps we want to see.
             with self:
-                return redispatch_function(func, types, args, kwargs)
+                return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         if func in recurrent.STAND_INS and isinstance(args[3], bool):  # Not a packed sequence.
             func = recurrent.STAND_INS[func]
         elif func is torch.Tensor.__setitem__ and _is_plain_copy(*args):
@@ -160,8 +161,7 @@ def export(
         raise
     except Exception as error:  # The module's own code may raise anything.
         shown = (f"{k} {tuple(x.shape) if torch.is_tensor(x) else x}" for k, x in blanks.items())
-        reason = next(iter(str(error).strip().splitlines()), "")
         raise ExportError(
             f"{name} could not be exported for {', '.join(shown)}: "
-            f"{type(error).__name__}: {reason}\n  at {place_in(error)}"
+            f"{summary_of(error)}\n  at {place_in(error)}"
         ) from error

@@ -122,7 +122,10 @@ class Interpreter:
                 raise UnsupportedError
             if any(isinstance(argument, Cell) for argument in args):
                 args = contents(args)
-            return function(*args)
+            try:
+                return function(*args)
+            except TypeError as error:  # Such as `&` on two sizes.
+                raise UnsupportedError("it is not supported on these operands") from error
         for source in (*node.all_input_nodes, node):
             table.require_ordinary(source.meta.get("val"))
         result = self._compute(node, values, *contents((args, kwargs)))

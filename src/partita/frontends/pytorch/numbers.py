@@ -213,5 +213,5 @@ def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
 
     try:
         return value(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, KeyError, IndexError, AttributeError, RecursionError):
+    except (SyntaxError, KeyError, IndexError, AttributeError, TypeError, RecursionError):
         raise unreadable from None

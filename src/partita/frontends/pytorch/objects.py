@@ -38,7 +38,8 @@ def opened(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """`value`, with each plain object that holds tensors in a form that PyTorch can flatten."""
 
     def open_leaf(leaf: Any) -> Any:
-        is_plain = type(leaf).__new__ is object.__new__ and hasattr(leaf, "__dict__")
+        make: Any = type(leaf).__new__
+        is_plain = make is object.__new__ and hasattr(leaf, "__dict__")
         if not is_plain or isinstance(leaf, (*_TRACED, torch.nn.Module)) or id(leaf) in enclosing:
             return leaf
         fields = opened(vars(leaf), (*enclosing, id(leaf)))

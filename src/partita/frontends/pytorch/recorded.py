@@ -33,6 +33,11 @@ def place_in(error: BaseException) -> str:
     return _innermost_line("".join(traceback.format_tb(error.__traceback__)))
 
 
+def summary_of(error: BaseException) -> str:
+    """An error's type and first line. PyTorch's messages can run to pages."""
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+
+
 @functools.lru_cache(maxsize=1024)
 def _innermost_line(stack: str) -> str:
     frames = _FRAME.findall(stack)

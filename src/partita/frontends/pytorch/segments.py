@@ -17,8 +17,13 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from partita import ops
 from partita.dtypes import Array
 from partita.frontends.outputs import Outputs
-from partita.frontends.pytorch import memory, table
-from partita.frontends.pytorch.interpreter import Interpreter, UnsupportedOperatorsError, contents
+from partita.frontends.pytorch import memory, numbers, table
+from partita.frontends.pytorch.interpreter import (
+    Interpreter,
+    UnsupportedOperatorsError,
+    contents,
+    name_of,
+)
 from partita.frontends.pytorch.memory import Cell
 from partita.frontends.pytorch.programs import declared
 from partita.frontends.pytorch.recorded import Symbols, expression_of, sizes_of
@@ -142,10 +147,13 @@ def _memory_order(recorded: Any) -> list[int] | None:
     return None if order == sorted(order) else order
 
 
-def _is_view(node: Node) -> bool:
+def _is_free(node: Node, pending: Collection[Node]) -> bool:
+    """Whether it is a view, or a size that PyTorch can work out from what it already holds."""
     if node.target is operator.getitem:
         return memory.is_view(memory.first_operand(node))
-    return memory.is_view(node)
+    if node.target is torch.ops.aten.sym_size.int:
+        return memory.first_operand(node) not in pending
+    return numbers.function_named(name_of(node.target)) is not None or memory.is_view(node)
 
 
 def partition(
@@ -159,13 +167,13 @@ def partition(
 
     def close_segment() -> None:
         needed = {node for node in pending if any(user not in pending for user in node.users)}
-        views = set()
+        free = set()
         for node in reversed(pending):
-            if node in needed and _is_view(node):
-                views.add(node)
+            if node in needed and _is_free(node, pending):
+                free.add(node)
                 needed.update(node.all_input_nodes)
-        outputs = [node for node in pending if node in needed and node not in views]
-        if outputs or any(memory.writes_in_place(node.target) for node in pending):
+        outputs = [node for node in pending if node in needed and node not in free]
+        if outputs or any(node.is_impure() for node in pending):
             segment = Segment(module, list(pending), outputs)
             call = graph.call_function(runner(segment), tuple(copies[n] for n in segment.inputs))
             for position, (node, order) in enumerate(zip(outputs, segment.orders, strict=True)):
@@ -173,7 +181,7 @@ def partition(
                 if order is not None:
                     back = [order.index(dim) for dim in range(len(order))]
                     copies[node] = graph.call_method("permute", (copies[node], back))
-        for node in filter(views.__contains__, pending):
+        for node in filter(free.__contains__, pending):
             copy(node)
         pending.clear()
 

@@ -39,8 +39,9 @@ class Assumptions:
         return all(symbol in self._sizes for symbol in symbols)
 
     def _on_this_call(self, condition: Condition) -> bool | None:
-        values = {symbol: self._sizes.get(symbol) for symbol in sym.variables_of(condition)}
-        return None if None in values.values() else bool(sym.evaluate(condition, values))
+        if any(self._sizes.get(symbol) is None for symbol in sym.variables_of(condition)):
+            return None
+        return bool(sym.evaluate(condition, self._sizes))
 
     def assume(self, condition: Condition, message: Message) -> None:
         check = Check(condition, message, self.builder.origin, self._can_export)

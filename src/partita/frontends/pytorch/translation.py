@@ -228,7 +228,7 @@ class Translator:
                         constants[id(array)] = builder.constant(array)
                 values[spec.arg.name] = Tensor(constants[id(array)], builder)
             else:
-                values[spec.arg.name] = None  # Each operator that reads it is refused by name.
+                values[spec.arg.name] = weight  # Each operator that reads it is refused by name.
         return values
 
 
