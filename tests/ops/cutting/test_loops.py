@@ -59,6 +59,14 @@ def test_a_packed_batch_is_mapped_by_one_compilation(block, device):
     assert len(model.compilations) == 1
 
 
+def test_the_kernels_do_not_grow_with_the_count(device):
+    def kernels(rows):
+        spec = pt.Spec((rows, 3), "float32")
+        return pt.compile(lambda x: pt.cat(x.split(4).map(pt.exp)), [spec], device=device).kernels
+
+    assert len(kernels(40_001)) == len(kernels(9)) <= 1
+
+
 def test_the_function_is_traced_once_however_it_is_used(device):
     calls = []
 

@@ -55,6 +55,7 @@ def test_eager_cuts_give_the_recorded_pieces(op):
         check(row, cutter(op, row["arg"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ROWS)
 def test_cuts_of_a_static_axis_give_the_recorded_pieces(op, device):
     for row in ROWS[op]:
