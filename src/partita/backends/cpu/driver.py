@@ -1,0 +1,242 @@
+"""The one function that runs a whole plan: checks, sizes, memory and launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from partita import sym
+from partita.backends.cpu import machine, parts
+from partita.backends.cpu.abi import RUN, Context, Status
+from partita.backends.cpu.code import Code, Module
+from partita.backends.cpu.evaluation import parameters
+from partita.backends.cpu.sizes import CheckedSizes
+from partita.backends.cpu.target import Target
+from partita.backends.cpu.values import Value
+from partita.backends.cpu.weights import Packing, Weights, packings
+from partita.dtypes import INT64, Array
+from partita.graph import Check
+from partita.lower import plan as steps
+from partita.lower.plan import ALIGNMENT, Address, Body, Buffer, Plan, Step, all_steps, cell_bytes
+from partita.sym import Size, Symbol
+
+_CYCLES_PER_ITERATION = 100  # So that even a loop that launches nothing can be stopped.
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program as machine code, with what it takes to call it and to read its record."""
+
+    objects: tuple[bytes, ...]
+    weights: Sequence[Array]
+    checks: tuple[Check, ...]
+    symbols: tuple[Symbol, ...]
+    answers: int
+    """The words of the record that come before the symbols."""
+
+
+def compile_plan(plan: Plan, target: Target) -> Compiled:
+    module = Module(target)
+    with module.function(RUN, 6) as code:
+        driver = _Driver(code, plan)
+        driver.emit()
+    objects = machine.object_code(module.ir, target, optimise=False), *driver.objects
+    weights = driver.weights.arrays()
+    return Compiled(
+        objects, weights, tuple(driver.checks), tuple(driver.symbols), len(driver.answers)
+    )
+
+
+class _Driver:
+    def __init__(self, code: Code, plan: Plan) -> None:
+        self._code, self._plan, graph = code, plan, plan.graph
+        self._context, self._table, self._inputs, self._shapes, self._outputs, self._record = map(
+            code.pointer, code.arguments
+        )
+        self.answers = [*(size for node in graph.results for size in node.shape), *graph.sizes]
+        self.weights = Weights(code.target)
+        self.objects: dict[bytes, None] = {}
+        self.checks: list[Check] = []
+        self.symbols: dict[Symbol, int] = {}
+        self._sizes = CheckedSizes(
+            code, lambda symbol: self._record[self._place(symbol)], self._overflow_if
+        )
+        self._status, self._end, self._overflowed = code.variable(0), code.label(), code.label()
+        owned = dict.fromkeys(
+            step.target if isinstance(step, steps.Move) else _allocated(step)
+            for step in all_steps(plan.steps)
+            if isinstance(step, steps.Allocate | steps.Reserve | steps.Move)
+        )
+        self._holders = {buffer: number for number, buffer in enumerate(owned)}
+        self._held = code.array(INT64, len(owned))  # Addresses, or 0 while not allocated.
+        bodies = (body for kernel in plan.kernels for body in kernel.bodies)
+        self._job = code.array(INT64, max(map(_job_words, bodies), default=0))
+
+    def emit(self) -> None:
+        code, plan = self._code, self._plan
+        with code.loop(0, len(self._holders)) as number:
+            self._held[number] = 0
+        self._bind_inputs()
+        self._steps(plan.steps)
+        for place, size in enumerate(self.answers):
+            self._record[place] = self._sizes.size(size)
+        for number, buffer in enumerate(plan.results):
+            self._outputs[number] = self._take(buffer)
+        code.jump(self._end)
+        code.place(self._overflowed)
+        self._status.value = Status.OVERFLOW
+        code.place(self._end)
+        with code.loop(0, len(self._holders)) as number, code.when(self._held[number] != 0):
+            code.call(self._context[Context.RELEASE], self._held[number])
+        code.leave(self._status.value)
+
+    def _place(self, symbol: Symbol) -> int:
+        return len(self.answers) + self.symbols.setdefault(symbol, len(self.symbols))
+
+    def _set(self, symbol: Symbol, value: Value) -> None:
+        self._record[self._place(symbol)] = value
+        for scope in self._sizes.known.maps if symbol in self._sizes.known else ():
+            for key in [k for k in scope if isinstance(k, sym.Symbolic) and symbol in k.variables]:
+                del scope[key]
+
+    def _fail_if(self, condition: Value, status: int) -> None:
+        self._status.value = status
+        self._code.jump_if(condition, self._end)
+        self._status.value = Status.DONE
+
+    def _overflow_if(self, condition: Value) -> None:
+        self._code.jump_if(condition, self._overflowed)
+
+    def _bind_inputs(self) -> None:
+        for number, parameter in enumerate(self._plan.graph.parameters):
+            shape = self._code.pointer(self._shapes[number])
+            for dim, size in enumerate(parameter.shape):
+                if isinstance(size, Symbol) and size not in self.symbols:
+                    self._set(size, shape[dim])
+                    self._fail_if(shape[dim] < 0, Status.MISMATCH)
+                else:
+                    self._fail_if(shape[dim] != self._sizes.size(size), Status.MISMATCH)
+
+    def _steps(self, body: Sequence[Step]) -> None:
+        code, size = self._code, self._sizes.size
+        for step in body:
+            match step:
+                case Check(condition):
+                    self.checks.append(step)
+                    self._fail_if(~size(condition), len(self.checks))
+                case steps.Kernel(bodies):
+                    self._launch_first(bodies)
+                case steps.Allocate(buffer):
+                    self._allocate(buffer, buffer.bytes)
+                case steps.Reserve():
+                    self._reserve(step)
+                case steps.Release(buffer):
+                    address = self._take(buffer)
+                    with code.when(address != 0):  # Its memory may have moved on.
+                        code.call(self._context[Context.RELEASE], address)
+                case steps.Move(target, source):
+                    self._held[self._holders[target]] = self._take(source)
+                case steps.Bind(symbol, address):
+                    self._set(symbol, code.pointer(self._address(address))[0])
+                case steps.Assign(pairs):
+                    for (symbol, _), value in zip(
+                        pairs, [size(new) for _, new in pairs], strict=True
+                    ):
+                        self._set(symbol, value)
+                case steps.Repeat():
+                    self._repeat(step)
+                case steps.Choose(condition, if_true, if_false):
+                    with code.either(size(condition)) as arms:
+                        for arm, inner in zip(arms, (if_true, if_false), strict=True):
+                            with arm, self._sizes.scope():
+                                self._steps(inner)
+
+    def _repeat(self, step: steps.Repeat) -> None:
+        code, done = self._code, self._code.label()
+        with code.loop(0, self._sizes.size(step.count)) as index, self._sizes.scope():
+            self._set(step.index, index)
+            self._steps(step.body)
+            self._job[0] = 0
+            code.call(
+                self._context[Context.LAUNCH], self._context, self._job, _CYCLES_PER_ITERATION, 1
+            )
+            self._fail_if(self._context[Context.STOP] != 0, Status.STOPPED)
+            code.jump_if(self._sizes.size(step.stop) != 0, done)
+        code.place(done)
+
+    def _allocate(self, buffer: Buffer, size: Size) -> Value:
+        address = self._code.call(self._context[Context.ALLOCATE], self._sizes.size(size))
+        self._held[self._holders[buffer]] = address
+        self._fail_if(address == 0, Status.NO_MEMORY)
+        return address
+
+    def _reserve(self, step: steps.Reserve) -> None:
+        sizes = [(cell_bytes(cell) // ALIGNMENT + 1) * ALIGNMENT for cell in step.cells]
+        start = self._allocate(step.arena, sym.total(sizes))
+        for cell, size in zip(step.cells, sizes, strict=True):
+            self._sizes.known.update(dict.fromkeys(cell, start))
+            start += self._sizes.size(size)
+
+    def _take(self, buffer: Buffer) -> Value:
+        address = self._held[self._holders[buffer]]
+        self._held[self._holders[buffer]] = 0
+        return address
+
+    def _address(self, address: Address) -> Value:
+        buffer = address.buffer
+        if buffer.kind == "constant":
+            start = self._table[self.weights.number(buffer)]
+        elif buffer.kind == "input":
+            start = self._inputs[self._plan.inputs.index(buffer)]
+        else:
+            start = (
+                self._sizes.known[buffer]
+                if buffer.kind == "scratch"
+                else self._held[self._holders[buffer]]
+            )
+        offset = address.offset * buffer.dtype.itemsize
+        return start if offset == 0 else start + self._sizes.size(offset)
+
+    def _launch_first(self, bodies: Sequence[Body]) -> None:
+        if len(bodies) == 1:
+            self._launch(bodies[0])
+            return
+        with self._code.either(self._sizes.size(bodies[0].condition)) as (first, others):
+            with first, self._sizes.scope():
+                self._launch(bodies[0])
+            with others, self._sizes.scope():
+                self._launch_first(bodies[1:])
+
+    def _launch(self, body: Body) -> None:
+        code, size, target = self._code, self._sizes.size, self._code.target
+        words: list[Value | int] = [len(body.parts)]
+        efforts = []
+        for part in body.parts:
+            packed = packings(part, target)
+            types = tuple((dot, self.weights.stored_type(p)) for dot, p in packed.items())
+            routine = parts.routine(part.nest, types, target)
+            self.objects.update(dict.fromkeys(routine.objects))
+            efforts.append(routine.effort)
+            panels: dict[int, Packing] = {dot.right.slot: p for dot, p in packed.items()}
+            own = [
+                self._table[self.weights.number(panels[n])] if n in panels else self._address(slot)
+                for n, slot in enumerate(part.slots)
+            ] + [size(parameter) for parameter in parameters(part.nest)]
+            words += [code.address_of(routine.name, parts.WORDS), len(own), *own]
+        for place, word in enumerate(words):
+            self._job[place] = word
+        cycles, units = (
+            sym.total(e.cycles for e in efforts),
+            sym.maximum(1, *(e.units for e in efforts)),
+        )
+        code.call(
+            self._context[Context.LAUNCH], self._context, self._job, size(cycles), size(units)
+        )
+
+
+def _allocated(step: steps.Allocate | steps.Reserve) -> Buffer:
+    return step.buffer if isinstance(step, steps.Allocate) else step.arena
+
+
+def _job_words(body: Body) -> int:
+    return 1 + sum(2 + len(part.slots) + len(parameters(part.nest)) for part in body.parts)

@@ -1,0 +1,320 @@
+"""Code for a nest's values: hoisted out of the loops that they ignore, and in vectors along one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from partita import sym
+from partita.backends.cpu import elements
+from partita.backends.cpu.code import Code
+from partita.backends.cpu.sizes import Sizes
+from partita.backends.cpu.values import Pointer, Value
+from partita.dtypes import FLOAT32, FLOAT64, INT32, DType, computed_in
+from partita.lower import terms
+from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of, walk
+from partita.ops.primitives import identity
+from partita.sym import Axis, Size, Symbolic, linear_in
+from partita.sym.expr import Atom
+
+_SHORT_SUM = 256
+"""The most terms that one float32 accumulator takes. Longer sums are kept in float64."""
+
+
+@lru_cache(maxsize=1024)
+def parameters(nest: Nest) -> tuple[Atom, ...]:
+    """The sizes that a nest's code is given: the greatest atoms that mention no axis."""
+    found: dict[Atom, None] = {}
+
+    def visit(size: Symbolic) -> None:
+        if isinstance(size, Atom) and not axes_of(size):
+            found[size] = None
+        else:
+            for child in size.children:
+                visit(child)
+
+    for term in walk(nest):
+        for size in term.sizes:
+            visit(size)
+    return tuple(found)
+
+
+def slot_count(nest: Nest) -> int:
+    return 1 + max(term.slot for term in walk(nest) if isinstance(term, Load))
+
+
+@lru_cache(maxsize=4096)
+def linear(load: Load, axis: Axis) -> tuple[Size, Size] | None:
+    """`load`'s stride along `axis` and the rest of its offset, if it has one stride."""
+    if any(axis in lookup.axes for lookup in load.lookups):
+        return None
+    return linear_in(load.offset, axis)
+
+
+def is_contiguous(load: Load, axis: Axis) -> bool:
+    """Whether neighbours along `axis` are neighbours in memory, at least when nothing broadcasts."""
+    line = linear(load, axis)
+    return line is not None and (line[0] == 1 or isinstance(line[0], sym.expr.Select))
+
+
+def as_reduction(term: Dot | Reduction) -> Reduction:
+    if isinstance(term, Reduction):
+        return term
+    product = terms.Apply(term.dtype, "mul", (term.left, term.right))
+    return Reduction(term.dtype, "add", term.loops, product)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`count` consecutive positions on an axis, from `first`. Only those in `mask` exist."""
+
+    axis: Axis
+    first: Value
+    count: int
+    mask: Value | None
+
+
+class Evaluator(Sizes):
+    """`words` holds the address of each of the nest's slots, and then its `parameters`."""
+
+    def __init__(self, code: Code, nest: Nest, words: Pointer) -> None:
+        super().__init__(code)
+        self.slots = [words[slot] for slot in range(slot_count(nest))]
+        self.known.update({p: words[len(self.slots) + n] for n, p in enumerate(parameters(nest))})
+        self.lanes: Lanes | None = None
+        self.supplied: dict[Term, Callable[[], Value]] = {}
+        """Values that the schedule has its own way to get."""
+
+    def extent(self, size: Size) -> Value | int:
+        return size if isinstance(size, int) else self.size(size)
+
+    @contextmanager
+    def at(self, positions: dict[Axis, Value]) -> Iterator[None]:
+        with self.scope():
+            self.known.update(positions)
+            yield
+
+    @contextmanager
+    def across(
+        self, axis: Axis, first: Value, count: int, mask: Value | None = None
+    ) -> Iterator[None]:
+        """In here, a value that depends on `axis` is a vector."""
+        outer, self.lanes = self.lanes, Lanes(axis, first, count, mask) if count > 1 else None
+        with self.at({axis: first + self.code.lane_numbers(count) if count > 1 else first}):
+            yield
+        self.lanes = outer
+
+    def first_lanes(self, count: Value | int, lanes: int) -> Value:
+        """A mask of the first `count` lanes."""
+        count = self.code.word(count).at_most(lanes).at_least(0)
+        return self.code.lane_numbers(lanes, INT32) < count.to(INT32)
+
+    def sweep(
+        self,
+        axis: Axis,
+        start: Value | int,
+        count: Value | int,
+        lanes: int,
+        body: Callable[[], None],
+    ) -> None:
+        """Run `body` for `count` positions from `start`, `lanes` at a time and then the rest."""
+        code, start = self.code, self.code.word(start)
+        whole = count - count % lanes if isinstance(count, int) else count & -lanes
+        if not isinstance(whole, int) or whole > lanes:
+            with code.loop(start, start + whole, lanes) as first, self.across(axis, first, lanes):
+                body()
+        elif whole:
+            with self.across(axis, start, lanes):
+                body()
+        if isinstance(count, int) and (rest := count % lanes):
+            width = 1 << (rest - 1).bit_length()
+            with self.across(
+                axis, start + whole, width, None if width == rest else self.first_lanes(rest, width)
+            ):
+                body()
+        elif not isinstance(count, int) and lanes > 1:
+            width, end = min(lanes, code.target.lanes(FLOAT32)), start + count
+            with code.loop(start + whole, end, width) as first:
+                with self.across(axis, first, width, self.first_lanes(end - first, width)):
+                    body()
+
+    def nested(
+        self, axes: Sequence[Axis], roots: Sequence[Term], body: Callable[[], None], lanes: int = 1
+    ) -> None:
+        """Loop over `axes`, the last in vectors of `lanes`, with what `roots` allow hoisted."""
+        if not axes:
+            return body()
+        self.hoist(roots, axes)
+        axis, *inner = axes
+        if inner or lanes == 1:
+            with self.code.loop(0, self.extent(axis.extent)) as position, self.at({axis: position}):
+                return self.nested(inner, roots, body, lanes)
+        return self.sweep(axis, 0, self.extent(axis.extent), lanes, body)
+
+    def hoist(self, roots: Sequence[Term], axes: Collection[Axis]) -> None:
+        """Compute now what does not depend on `axes`. Their loops must not be empty."""
+        seen: set[Term] = set()
+
+        def is_ready(needed: Collection[Axis]) -> bool:
+            return all(axis in self.known and axis not in axes for axis in needed)
+
+        def visit(term: Term, may_not_run: bool) -> None:
+            if term in seen or term in self.known or term in self.supplied:
+                return
+            seen.add(term)
+            if (
+                isinstance(term, terms.Value)
+                and is_ready(term.axes)
+                and not (may_not_run and _reads(term))
+            ):
+                self.value(term)
+                return
+            if isinstance(term, Load):
+                for atom in sym.parts_of(term.offset):
+                    if isinstance(atom, Atom) and axes_of(atom) and is_ready(axes_of(atom)):
+                        self.size(atom)
+            if isinstance(term, Reduction | Dot):
+                may_not_run |= not isinstance(term.loops.count, int) or term.loops.count == 0
+            children = (
+                (*term.target.lookups, term.value) if isinstance(term, Store) else term.children
+            )
+            for child in children:
+                visit(child, may_not_run)
+
+        for root in roots:
+            visit(root, False)
+
+    def value(self, term: terms.Value) -> Value:
+        if (value := self.known.get(term)) is None:
+            value = self.known[term] = self._value(term)
+        return value
+
+    def _value(self, term: terms.Value) -> Value:
+        if term in self.supplied:
+            return self.supplied[term]()
+        match term:
+            case terms.Literal():
+                return self.code.constant(term.number, computed_in(term.dtype))
+            case terms.SizeOf(_, size):
+                return self.size(size)
+            case Load():
+                return elements.decoded(self._load(term), term.dtype)
+            case terms.Apply(_, function, operands):
+                return elements.apply(function, *map(self.value, operands))
+            case terms.Convert(dtype, operand, keeps_bits=False):
+                return elements.converted(self.value(operand), dtype)
+            case terms.Convert(dtype, operand):
+                return elements.reinterpreted(self.value(operand), operand.dtype, dtype)
+        assert isinstance(term, Reduction | Dot)
+        return self._reduce(as_reduction(term))
+
+    def offset(self, load: Load, offset: Size | None = None) -> Value:
+        found = {
+            lookup.line.axis: self.value(lookup.position)
+            .at_most(self.size(lookup.line.extent - 1))
+            .at_least(0)
+            for lookup in load.lookups
+        }
+        with self.at(found) if found else nullcontext():
+            return self.size(load.offset if offset is None else offset)
+
+    def pointer(self, load: Load, offset: Size | None = None) -> Pointer:
+        return self.base(load) + self.offset(load, offset)
+
+    def base(self, load: Load) -> Pointer:
+        return self.code.pointer(self.slots[load.slot], load.dtype)
+
+    def _load(self, load: Load) -> Value:
+        lanes, code = self.lanes, self.code
+        if lanes is None or lanes.axis not in load.axes:
+            return self.pointer(load).load()
+        stride, rest = linear(load, lanes.axis) or (None, 0)
+        if stride in (1, -1) and (stride == 1 or lanes.mask is None):
+            first = lanes.first if stride == 1 else -lanes.first - (lanes.count - 1)
+            loaded = (self.pointer(load, rest) + first).load(lanes.count, lanes.mask)
+            return loaded if stride == 1 else loaded.shuffled(range(lanes.count)[::-1])
+        if not isinstance(stride, sym.expr.Select) or (stride.if_true, stride.if_false) != (1, 0):
+            return self.base(load).gather(self.offset(load), lanes.mask)
+        start = self.pointer(load, rest)  # Of an axis that may turn out to be broadcast.
+        result = code.variable(code.constant(0, start.dtype, lanes.count))
+        with code.either(self.size(stride.condition)) as (moves, stays):
+            with moves:
+                result.value = (start + lanes.first).load(lanes.count, lanes.mask)
+            with stays:
+                result.value = start.load()
+        return result.value
+
+    def store(self, target: Load, value: Value) -> None:
+        lanes, value = self.lanes, elements.encoded(value, target.dtype)
+        if lanes is None or lanes.axis not in target.axes:
+            self.pointer(target).store(value)
+            return
+        stride, rest = linear(target, lanes.axis) or (None, 0)
+        if stride == 1:
+            (self.pointer(target, rest) + lanes.first).store(
+                value.repeated(lanes.count), lanes.mask
+            )
+        else:
+            self.base(target).scatter(self.offset(target), value, lanes.mask)
+
+    def store_all(self, stores: Sequence[Store]) -> None:
+        values = [self.value(store.value) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            self.store(store.target, value)
+
+    def _reduce(self, term: Reduction) -> Value:
+        """Across the lanes that are open, if it depends on them; or else along its own last axis."""
+        code, axes = self.code, term.loops.members
+        outer = self.lanes if self.lanes and self.lanes.axis in term.axes else None
+        own = 1 if outer or not axes else self._reduction_lanes(term)
+        lanes = outer.count if outer else own
+        dtype = accumulator_type(term.combine, term.dtype, term.loops.count, own)
+        start = identity(term.combine, dtype)
+        total = code.variable(code.constant(start, dtype, lanes))
+        combine = partial(elements.apply, term.combine)
+
+        def take() -> None:
+            value = self.value(term.operand).to(dtype)
+            if own > 1:
+                value = value.repeated(self.lanes.count if self.lanes else 1)
+                if self.lanes and self.lanes.mask is not None:
+                    value = self.lanes.mask.choose(value, start)
+                value = value.padded(lanes, start)
+            total.value = combine(total.value, value)
+
+        if term.loops.count != 0:
+            with self.not_empty(axes):
+                self.nested(axes, [term.operand], take, own)
+        return (total.value if outer else total.value.folded(combine)).to(computed_in(term.dtype))
+
+    def _reduction_lanes(self, term: Reduction) -> int:
+        """Several registers' worth, as each step has to wait for the one before."""
+        lanes, extent = self.code.target.lanes(term.dtype), term.loops.members[-1].extent
+        if not isinstance(extent, int):
+            return 2 * lanes
+        return min(
+            1 << max(extent - 1, 0).bit_length(),
+            lanes * (4 if extent >= 16 * lanes else 2 if extent >= 4 * lanes else 1),
+        )
+
+    @contextmanager
+    def not_empty(self, axes: Sequence[Axis]) -> Iterator[None]:
+        condition = sym.all_of(*(sym.ge(axis.extent, 1) for axis in axes))
+        with self.code.when(condition is True or self.size(condition)), self.scope():
+            yield
+
+
+def accumulator_type(combine: str, dtype: DType, count: Size, lanes: int = 1) -> DType:
+    is_short = isinstance(count, int) and count <= _SHORT_SUM * lanes
+    is_long_sum = combine in ("add", "mul") and computed_in(dtype) == FLOAT32 and not is_short
+    return FLOAT64 if is_long_sum else computed_in(dtype)
+
+
+@lru_cache(maxsize=4096)
+def _reads(term: Term) -> bool:
+    """Whether it reads memory other than inside a reduction, which guards its own reads."""
+    if isinstance(term, Reduction | Dot):
+        return False
+    return isinstance(term, Load) or any(map(_reads, term.children))

@@ -1,0 +1,60 @@
+"""A compiled program, loaded into this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from partita.backends.cpu import host, machine
+from partita.backends.cpu.abi import RUN, Status
+from partita.backends.cpu.driver import Compiled
+from partita.dtypes import INT64, Array, as_dtype
+from partita.errors import AllocationError, LimitError
+from partita.graph import CheckFailed
+from partita.lower import Plan
+from partita.runtime.inputs import bind_symbols
+
+
+class Executable:
+    def __init__(self, plan: Plan, compiled: Compiled, context: Sequence[int]) -> None:
+        self.plan, self.compiled, graph = plan, compiled, plan.graph
+        library = machine.Library(compiled.objects, [RUN])
+        weights = np.array([array.ctypes.data for array in compiled.weights], INT64)
+        nodes = (*graph.parameters, *graph.results)
+        types = [word for node in nodes for word in (id(as_dtype(node.dtype)), len(node.shape))]
+        self._words = compiled.answers + len(compiled.symbols)
+        self._sizes = slice(1 + compiled.answers - len(graph.sizes), 1 + compiled.answers)
+        head = library.address(RUN), weights.ctypes.data, len(graph.parameters), len(graph.results)
+        self._shortcut, self._reporting = (
+            host.shared().function(
+                [*head, self._words, reports, id(np.ndarray), id(NotImplemented), *context, *types],
+                (library, weights, compiled.weights),
+            )
+            for reports in (False, True)
+        )
+
+    def shortcut(self) -> Callable[..., Any]:
+        return self._shortcut
+
+    def run(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Sequence[int]]:
+        report = np.zeros(1 + self._words, INT64)
+        results = self._reporting(*inputs, report)
+        if results is NotImplemented and report[0] == Status.MISMATCH:
+            bind_symbols(self.plan.graph, inputs)  # Raises, unless only their layout is unusual.
+            dense = (np.require(x, requirements="CAE").view(as_dtype(x.dtype)) for x in inputs)
+            results = self._reporting(*dense, report)
+        if results is NotImplemented:
+            raise self._error(report.tolist())
+        return results, report[self._sizes].tolist()
+
+    def _error(self, report: list[int]) -> Exception:
+        compiled, (status, *record) = self.compiled, report
+        values = dict(zip(compiled.symbols, record[compiled.answers :], strict=True))
+        if status > 0:
+            return CheckFailed(compiled.checks[status - 1], values)
+        sizes = ", ".join(f"{symbol} = {value}" for symbol, value in values.items() if value)
+        if status == Status.NO_MEMORY:
+            return AllocationError(f"there is not enough memory for a call with {sizes}")
+        return LimitError(f"a size does not fit in 64 bits, in a call with {sizes}")

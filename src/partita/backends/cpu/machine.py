@@ -1,0 +1,82 @@
+"""From LLVM's IR to object code, and from object code into this process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from partita.backends.cpu.target import Target
+
+_lock = threading.RLock()  # LLVM's target machines are not for two threads at once.
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@cache
+def _machine(target: Target, effort: int) -> Any:
+    _initialize()
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target.is_x86:
+        # A processor's name implies features that a virtual machine may have switched off.
+        features[:0] = [f"-{name}" for name in ("avx", "avx512f") if name not in target.features]
+        features += ["-prefer-256-bit"]
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(features), opt=effort, reloc="pic", codemodel="small"
+    )
+
+
+def object_code(module: ir.Module, target: Target, *, optimise: bool = True) -> bytes:
+    """Position-independent code. Kernels arrive vectorised and hoisted, so few passes are needed."""
+    text = str(module)
+    with _lock:
+        machine = _machine(target, 2 if optimise else 0)
+        context = llvm.create_context()
+        with context, llvm.parse_assembly(text, context) as parsed:
+            parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+            parsed.verify()
+            if optimise:
+                with llvm.create_new_module_pass_manager() as passes:
+                    passes.add_sroa_pass()
+                    passes.add_instruction_combine_pass()
+                    passes.add_simplify_cfg_pass()
+                    passes.run(parsed, _pass_builder(machine))
+            return bytes(machine.emit_object(parsed))
+
+
+def _pass_builder(machine: Any) -> Any:
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+
+
+class Library:
+    """Object files, linked with each other and loaded. The code lives as long as this does.
+
+    JITLink keeps each object's sections together and bridges calls between objects, however far
+    apart they land. MCJIT does neither reliably.
+    """
+
+    def __init__(
+        self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int] = {}
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with _lock:
+            _initialize()
+            linker = llvm.create_lljit_compiler(use_jit_link=True)
+            self._loaded = builder.link(linker, "partita"), linker
+
+    def address(self, name: str) -> int:
+        return int(self._loaded[0][name])

@@ -1,0 +1,175 @@
+"""Schedules for nests without a matrix product's tile: maps, scans and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from partita import sym
+from partita.backends.cpu import elements
+from partita.backends.cpu.code import ceil_divided
+from partita.backends.cpu.evaluation import (
+    Evaluator,
+    accumulator_type,
+    as_reduction,
+    is_contiguous,
+)
+from partita.backends.cpu.tasks import Effort, own_units
+from partita.dtypes import FLOAT32, computed_in
+from partita.lower import terms
+from partita.lower.hints import guess_count
+from partita.lower.terms import Dot, Load, Map, Nest, Reduction, Running, Term, Update, walk
+from partita.ops.primitives import FUNCTIONS, identity
+from partita.sym import Axis, Size
+
+_BLOCK = 2048
+"""Elements of the innermost loop in one unit of work."""
+
+_LEAST_ROW = 8
+"""A reduction shorter than this does not fill a vector by itself."""
+
+
+def _reductions(nest: Term) -> list[Reduction]:
+    return [as_reduction(term) for term in walk(nest) if isinstance(term, Reduction | Dot)]
+
+
+def _prefers_own_lanes(reduction: Reduction, axis: Axis) -> bool:
+    """Whether its reads run along its own last axis more than along `axis`."""
+    if not reduction.loops.members:
+        return False
+    own = reduction.loops.members[-1]
+    loads = [term for term in walk(reduction) if isinstance(term, Load)]
+    strided = [load for load in loads if axis in load.axes and not is_contiguous(load, axis)]
+    return guess_count(own.extent) >= _LEAST_ROW and any(
+        is_contiguous(load, own) for load in strided
+    )
+
+
+def _vector_axis(nest: Nest) -> Axis | None:
+    if not nest.loops.members:
+        return None
+    last = nest.loops.members[-1]
+    if isinstance(nest, Running | Update):
+        return last if is_contiguous(nest.store.target, last) else None
+    inner = (reduction for reduction in _reductions(nest) if last in reduction.axes)
+    return None if any(_prefers_own_lanes(reduction, last) for reduction in inner) else last
+
+
+def _shared_depth(nest: Nest) -> int:
+    """How many of the outer loops tasks can share without repeating a reduction."""
+    loops = nest.loops.members
+    outermost = (r for r in _reductions(nest) if r.axes and r.axes <= {*loops})
+    return min((1 + max(map(loops.index, r.axes)) for r in outermost), default=len(loops))
+
+
+def _block(nest: Nest) -> int:
+    """Fewer elements make a unit where each of them is a loop of its own."""
+    has_inner_loops = not isinstance(nest, Map) or _reductions(nest)
+    return 64 if has_inner_loops else _BLOCK
+
+
+def lanes_for(evaluator: Evaluator, nest: Nest) -> int:
+    """Two registers' worth, so that one chain of instructions fills the other's waits."""
+    lanes = evaluator.code.target.lanes(FLOAT32)
+    is_wide = any(
+        isinstance(t, terms.Value) and t.dtype.itemsize == 8 and nest.loops.members[-1] in t.axes
+        for t in walk(nest)
+    )
+    return lanes if is_wide else 2 * lanes
+
+
+def each_point(
+    evaluator: Evaluator, nest: Nest, roots: Sequence[Term], body: Callable[[], None]
+) -> None:
+    """Run `body` at this task's share of the nest's points, in vectors where that pays."""
+    code, loops = evaluator.code, nest.loops.members
+    vector, depth = _vector_axis(nest), _shared_depth(nest)
+    lanes = 1 if vector is None else lanes_for(evaluator, nest)
+    is_blocked = vector is not None and depth == len(loops)
+    if is_blocked and isinstance(loops[-1].extent, int) and loops[-1].extent <= _block(nest):
+        is_blocked, depth = False, depth - 1
+    shared = loops[: depth - is_blocked]
+    extents = [evaluator.extent(axis.extent) for axis in shared]
+    with evaluator.not_empty(loops):
+        evaluator.hoist(roots, loops)
+        if is_blocked:
+            length, block = evaluator.size(loops[-1].extent), _block(nest)
+            extents.append(ceil_divided(length, block))
+        with own_units(code, extents) as at, evaluator.at(dict(zip(shared, at, strict=False))):
+            if is_blocked:
+                evaluator.hoist(roots, loops[-1:])
+                start = at[-1] * block
+                evaluator.sweep(loops[-1], start, (length - start).at_most(block), lanes, body)
+            else:
+                evaluator.nested(loops[depth:], roots, body, lanes)
+
+
+def emit_map(evaluator: Evaluator, nest: Map) -> None:
+    each_point(evaluator, nest, nest.stores, lambda: evaluator.store_all(nest.stores))
+
+
+def emit_running(evaluator: Evaluator, nest: Running) -> None:
+    code, store = evaluator.code, nest.store
+    dtype = accumulator_type(nest.combine, store.value.dtype, nest.along.count)
+
+    def scan() -> None:
+        lanes = evaluator.lanes.count if evaluator.lanes else 1
+        total = code.variable(code.constant(identity(nest.combine, dtype), dtype, lanes))
+
+        def step() -> None:
+            value = evaluator.value(store.value).to(dtype)
+            total.value = elements.apply(nest.combine, total.value, value)
+            evaluator.store(store.target, total.value.to(computed_in(store.value.dtype)))
+
+        evaluator.nested(nest.along.members, [store], step)
+
+    if nest.along.count != 0:
+        with evaluator.not_empty(nest.along.members):
+            each_point(evaluator, nest, [store], scan)
+
+
+def emit_update(evaluator: Evaluator, nest: Update) -> None:
+    store = nest.store
+
+    def update() -> None:
+        value = evaluator.value(store.value)
+        if nest.combine is not None:
+            value = elements.apply(nest.combine, evaluator.value(store.target), value)
+        evaluator.store(store.target, value)
+
+    if nest.along.count != 0:
+        with evaluator.not_empty(nest.along.members):
+            each_point(
+                evaluator,
+                nest,
+                [store],
+                lambda: evaluator.nested(nest.along.members, [store], update),
+            )
+
+
+def _instructions(root: Term) -> Size:
+    """For one point of the loops around `root`, leaving out its reductions."""
+    seen: set[Term] = set()
+
+    def cost(term: Term) -> int:
+        if term in seen or isinstance(term, Reduction | Dot):
+            return 0
+        seen.add(term)
+        own = FUNCTIONS[term.function].cost if isinstance(term, terms.Apply) else 0
+        return own + 4 * isinstance(term, Load) + sum(map(cost, term.children))
+
+    return cost(root)
+
+
+def effort(nest: Nest) -> Effort:
+    loops, vector = nest.loops.members, _vector_axis(nest)
+    along = nest.along.count if isinstance(nest, Running | Update) else 1
+    # In sixteenths of a cycle, which is about what one lane of one instruction costs.
+    cost = nest.loops.count * along * _instructions(nest) * (1 if vector is not None else 8)
+    for reduction in _reductions(nest):
+        times = sym.product(axis.extent for axis in reduction.axes)
+        cost += times * (reduction.loops.count * _instructions(reduction.operand) + 256)
+    depth = _shared_depth(nest)
+    extents = [axis.extent for axis in loops[:depth]]
+    if vector is not None and depth == len(loops):
+        extents[-1] = sym.ceildiv(extents[-1], _block(nest))
+    return Effort(cost // 32, sym.product(extents))

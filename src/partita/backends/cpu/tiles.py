@@ -1,0 +1,177 @@
+"""The inner loop of every matrix product: a few rows times a panel of columns, in registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from partita.backends.cpu import elements, machine
+from partita.backends.cpu.code import Code, Module
+from partita.backends.cpu.evaluation import Evaluator, linear
+from partita.backends.cpu.target import Target
+from partita.backends.cpu.values import Pointer, Value
+from partita.dtypes import DType, computed_in
+from partita.lower.terms import Load
+from partita.sym import Axis
+
+ROWS = 6
+
+
+def most_vectors(target: Target) -> int:
+    """A tile's sums, one row of the panel and one broadcast must all fit in registers."""
+    return (target.registers - 2) // (ROWS + 1)
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """A function that multiplies any number of rows by a panel of `vectors` registers' width.
+
+    The panel's elements are stored as `stored`, which may be narrower than the rows' elements.
+    """
+
+    target: Target
+    stored: DType
+    vectors: int
+
+    @property
+    def dtype(self) -> DType:
+        return computed_in(self.stored)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.target.lanes(self.dtype)
+
+    @property
+    def name(self) -> str:
+        return f"partita_multiply_{self.stored}_{self.vectors}"
+
+    def call(
+        self,
+        *,
+        rows: Pointer,
+        count: Value,
+        start: Value | int,
+        step: Value | int,
+        panel: Pointer,
+        panel_step: Value | int,
+        depth: Value | int,
+        sums: Pointer,
+        adds: Value | int,
+        ahead: Pointer | None = None,
+    ) -> None:
+        """`sums[r, c] (+)= row r[start + k * step] * panel[k * panel_step + c]`, over k < depth.
+
+        `rows` holds `count` addresses, and `sums` has rows of `width`. `ahead` is a panel of the
+        same size to fetch meanwhile.
+        """
+        fetched = (ahead or panel, int(ahead is not None))
+        words = (rows, count, start, step, panel, panel_step, depth, sums, adds, *fetched)
+        rows.code.call(self.name, *words)
+
+
+@cache
+def object_code(multiplier: Multiplier) -> bytes:
+    module = Module(multiplier.target)
+    with module.function(multiplier.name, 11) as code:
+        _Tiles(code, multiplier).emit()
+    return machine.object_code(module.ir, multiplier.target)
+
+
+class _Tiles:
+    def __init__(self, code: Code, multiplier: Multiplier) -> None:
+        self._code, self._kind = code, multiplier
+        rows, self._count, self._start, self._step, panel, self._panel_step = code.arguments[:6]
+        self._depth, sums, self._adds, ahead, fetches = code.arguments[6:]
+        self._rows, self._panel = code.pointer(rows), code.pointer(panel, multiplier.stored)
+        self._sums = code.pointer(sums, multiplier.dtype)
+        # Each tile fetches its share of the next panel, so that memory is busy all the time.
+        tiles = (self._count + (ROWS - 1)) // ROWS
+        row_bytes = multiplier.width * multiplier.stored.itemsize
+        self._ahead = code.variable(ahead)
+        self._half_stride = (fetches * (row_bytes // 2) // tiles.at_least(1)).at_most(64)
+
+    def emit(self) -> None:
+        code, count = self._code, self._count
+        whole = count - count % ROWS
+        with code.loop(0, whole, ROWS) as first:
+            self._tile(first, ROWS)
+        for height in range(1, ROWS):
+            with code.when(count - whole == height):
+                self._tile(whole, height)
+
+    def _tile(self, first: Value, height: int) -> None:
+        code, kind = self._code, self._kind
+        lanes = kind.width // kind.vectors
+        rows = [
+            code.pointer(self._rows[first + r], kind.dtype) + self._start for r in range(height)
+        ]
+        zero, columns = code.constant(0, kind.dtype, lanes), range(0, kind.width, lanes)
+        sums = {(r, c): code.variable(zero) for r in range(height) for c in columns}
+        with code.loop(0, self._depth) as k:
+            line = self._panel + k * self._panel_step
+            panel = {c: elements.decoded((line + c).load(lanes), kind.stored) for c in columns}
+            for _ in range(2):
+                code.pointer(self._ahead.value).prefetch()
+                self._ahead.value += self._half_stride
+            for r, row in enumerate(rows):
+                factor = row[k * self._step].repeated(lanes)
+                for c in columns:
+                    sums[r, c].value = factor.times_plus(panel[c], sums[r, c].value)
+        places = {(r, c): self._sums + first * kind.width + (r * kind.width + c) for r, c in sums}
+        with code.when(self._adds != 0):
+            for key, place in places.items():
+                sums[key].value += place.load(lanes)
+        for key, place in places.items():
+            place.store(sums[key].value)
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` positions on an axis, from `start`."""
+
+    axis: Axis
+    start: Value
+    count: Value
+
+
+def pack(
+    evaluator: Evaluator, load: Load, depth: Span, columns: Span, panel: Pointer, width: int
+) -> None:
+    """Copy `load` into rows of `width`. `panel` has room for the depth rounded up to a register."""
+    code, lanes = evaluator.code, evaluator.code.target.lanes(panel.dtype)
+    along = linear(load, depth.axis)
+    with code.loop(0, width, lanes) as column:
+        if along is None or along[0] != 1:
+            mask = evaluator.first_lanes(columns.count - column, lanes)
+            with code.when(column < columns.count), code.loop(0, depth.count) as k:
+                with evaluator.at({depth.axis: depth.start + k}):
+                    with evaluator.across(columns.axis, columns.start + column, lanes, mask):
+                        (panel + (k * width + column)).store(evaluator.value(load).repeated(lanes))
+            with code.when(column >= columns.count), code.loop(0, depth.count) as k:
+                (panel + (k * width + column)).store(code.constant(0, panel.dtype, lanes))
+            return
+        sources = []
+        for lane in range(lanes):  # Columns past the end repeat the last one.
+            position = columns.start + (column + lane).at_most(columns.count - 1)
+            with evaluator.at({columns.axis: position}):
+                sources.append(evaluator.pointer(load, along[1]) + depth.start)
+        with code.loop(0, depth.count, lanes) as k:
+            is_whole = isinstance(depth.axis.extent, int) and depth.axis.extent % lanes == 0
+            limit = None if is_whole else evaluator.first_lanes(depth.count - k, lanes)
+            block = [elements.decoded((s + k).load(lanes, limit), load.dtype) for s in sources]
+            for row, vector in enumerate(transposed(block)):
+                (panel + (k * width + column) + row * width).store(vector)
+
+
+def transposed(block: list[Value]) -> list[Value]:
+    """A square of vectors, by swapping ever smaller blocks across the diagonal."""
+    size, block = len(block), list(block)
+    step = size // 2
+    while step:
+        low = [lane - step + size if lane & step else lane for lane in range(size)]
+        high = [lane + size if lane & step else lane + step for lane in range(size)]
+        for row in (row for row in range(size) if not row & step):
+            upper, lower = block[row], block[row + step]
+            block[row], block[row + step] = upper.shuffled(low, lower), upper.shuffled(high, lower)
+        step //= 2
+    return block

@@ -1,0 +1,46 @@
+"""How a nest's loops divide into the batches, rows and columns of its matrix products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from partita.lower.hints import guess_count
+from partita.lower.terms import Dot, Nest, axes_of, walk
+from partita.sym import Axis, Size, linear_in
+
+_WIDE_ENOUGH = 16
+
+
+@dataclass(frozen=True)
+class Products:
+    """No right operand depends on `rows`, and no left operand on `column`."""
+
+    dots: tuple[Dot, ...]
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis | None
+
+
+def products_of(nest: Nest) -> Products:
+    dots, loops = tuple(t for t in walk(nest) if isinstance(t, Dot)), nest.loops.members
+    columns = [a for a in loops if all(a in d.right.axes and a not in d.left.axes for d in dots)]
+    column = max(
+        reversed(columns),
+        key=lambda axis: min(guess_count(axis.extent), _WIDE_ENOUGH),
+        default=None,
+    )
+    rows = tuple(axis for axis in loops if not any(axis in dot.right.axes for dot in dots))
+    return Products(
+        dots, tuple(a for a in loops if a not in rows and a is not column), rows, column
+    )
+
+
+def stride_along(offset: Size, axis: Axis) -> Size | None:
+    """How far one step along `axis` moves an offset, if that is the same everywhere."""
+    line = linear_in(offset, axis)
+    return None if line is None or axes_of(line[0]) else line[0]
+
+
+def has_strided_rows(dot: Dot) -> bool:
+    """Whether the left operand is a start for each row, plus a stride for each summed axis."""
+    return all(stride_along(dot.left.offset, axis) is not None for axis in dot.loops.members)
