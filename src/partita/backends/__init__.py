@@ -13,7 +13,7 @@ from partita.graph import Graph, Node
 from partita.runtime.options import Options
 
 if TYPE_CHECKING:
-    from partita.lower.plan import Plan
+    from partita.lower.plan import Kernel, Plan
 
 ENTRY_POINT_GROUP = "partita.backends"
 _BUILT_IN = ("cpu", "reference")
@@ -28,6 +28,9 @@ class Executable(Protocol):
 
     def run(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Sequence[int]]:
         """The graph's results, in memory of their own, and its sizes. May raise `CheckFailed`."""
+
+    def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Kernel, float]:
+        """How long each of the plan's kernels takes in one run."""
 
     def shortcut(self) -> Callable[..., Any] | None:
         """A faster way in, from arrays to one bare result or a tuple of several.

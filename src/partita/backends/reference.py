@@ -101,6 +101,9 @@ class _Executable:
         results = [np.array(result, order="C") for result in interpreter.run(self.graph)]
         return results, [interpreter.size(size) for size in self.graph.sizes]
 
+    def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Any, float]:
+        return {}
+
     def shortcut(self) -> None:
         return None
 

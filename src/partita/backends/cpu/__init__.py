@@ -40,4 +40,8 @@ def _with_wide_products(graph: Graph) -> Graph:
         return builder.emit(Cast(operands[0].dtype), wide)
 
     nodes = (step for step in graph.walk() if isinstance(step, Node))
-    return rewrite(graph, [widen]) if any(is_narrow(n.op, n.operands) for n in nodes) else graph
+    return (
+        rewrite(graph, {MatMul: [widen], Attention: [widen]})
+        if any(is_narrow(n.op, n.operands) for n in nodes)
+        else graph
+    )

@@ -33,6 +33,10 @@ class Context(IntEnum):
     """Once this is not 0, loops end the call with `Status.STOPPED`."""
     HOST = 8
     """For the use of whoever made the context."""
+    KERNEL = 9
+    """The number of the kernel that is being launched."""
+    TIMES = 10
+    """For a launcher that keeps time: the address of each kernel's nanoseconds."""
 
 
 class Status(IntEnum):

@@ -57,6 +57,7 @@ class _Driver:
         self.weights = Weights(code.target)
         self.objects: dict[bytes, None] = {}
         self.checks: list[Check] = []
+        self._kernels = {kernel: number for number, kernel in enumerate(plan.kernels)}
         self.symbols: dict[Symbol, int] = {}
         self._sizes = CheckedSizes(
             code, lambda symbol: self._record[self._place(symbol)], self._overflow_if
@@ -84,7 +85,7 @@ class _Driver:
             self._outputs[number] = self._take(buffer)
         code.jump(self._end)
         code.place(self._overflowed)
-        self._status.value = Status.OVERFLOW
+        self._status.value = (self._status.value > 0).choose(self._status.value, Status.OVERFLOW)
         code.place(self._end)
         with code.loop(0, len(self._holders)) as number, code.when(self._held[number] != 0):
             code.call(self._context[Context.RELEASE], self._held[number])
@@ -123,8 +124,10 @@ class _Driver:
             match step:
                 case Check(condition):
                     self.checks.append(step)
+                    self._status.value = len(self.checks)  # Also if its arithmetic overflows.
                     self._fail_if(~size(condition), len(self.checks))
                 case steps.Kernel(bodies):
+                    self._context[Context.KERNEL] = self._kernels[step]
                     self._launch_first(bodies)
                 case steps.Allocate(buffer):
                     self._allocate(buffer, buffer.bytes)

@@ -6,16 +6,18 @@ Its `self` is an array of words that describes the program: see `Table`.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from partita.backends.cpu import pool
 from partita.backends.cpu.abi import Context, Status
 from partita.backends.cpu.code import Code, Module
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import INT32
 
-ENTRY, ON_BUDGET = "partita_entry", "partita_on_budget"
+ENTRY, ON_BUDGET, TIMED_LAUNCH = "partita_entry", "partita_on_budget", "partita_timed_launch"
 FIRST_BUDGET = 20_000
 """Cycles after which a call lets go of the GIL."""
 
@@ -66,6 +68,8 @@ def define(module: Module) -> None:
         code.call(code.call("PyCapsule_GetContext", code.arguments[0]), block)
     with module.function(ON_BUDGET, 1) as code:
         _on_budget(code, code.pointer(code.arguments[0]))
+    with module.function(TIMED_LAUNCH, 4) as code:
+        _timed_launch(code, code.pointer(code.arguments[0]))
     with module.function(ENTRY, 3) as code:
         _Entry(code).emit()
 
@@ -77,6 +81,17 @@ def _on_budget(code: Code, context: Pointer) -> None:
             context[Context.STOP] = code.call("PyErr_CheckSignals").to(INT32).to(context.dtype)
     context[Context.HOST] = code.call("PyEval_SaveThread")
     context[Context.BUDGET] = context[Context.CYCLES] + _LATER_BUDGET
+
+
+def _timed_launch(code: Code, context: Pointer) -> None:
+    def now() -> Value:
+        moment = code.array(context.dtype, 2)
+        code.call("clock_gettime", time.CLOCK_MONOTONIC, moment)
+        return moment[0] * 10**9 + moment[1]
+
+    start = now()
+    code.call(pool.LAUNCH, *code.arguments)
+    code.pointer(context[Context.TIMES])[context[Context.KERNEL]] += now() - start
 
 
 def _fields(code: Code, array: Value) -> Pointer:

@@ -239,7 +239,7 @@ class Evaluator(Sizes):
             return self.base(load).gather(self.offset(load), lanes.mask)
         start = self.pointer(load, rest)  # Of an axis that may turn out to be broadcast.
         result = code.variable(code.constant(0, start.dtype, lanes.count))
-        with code.either(self.size(stride.condition)) as (moves, stays):
+        with code.either(self.size(stride) != 0) as (moves, stays):
             with moves:
                 result.value = (start + lanes.first).load(lanes.count, lanes.mask)
             with stays:

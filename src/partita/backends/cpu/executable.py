@@ -13,7 +13,7 @@ from partita.backends.cpu.driver import Compiled
 from partita.dtypes import INT64, Array, as_dtype
 from partita.errors import AllocationError, LimitError
 from partita.graph import CheckFailed
-from partita.lower import Plan
+from partita.lower.plan import Kernel, Plan
 from partita.runtime.inputs import bind_symbols
 
 
@@ -24,27 +24,40 @@ class Executable:
         weights = np.array([array.ctypes.data for array in compiled.weights], INT64)
         nodes = (*graph.parameters, *graph.results)
         types = [word for node in nodes for word in (id(as_dtype(node.dtype)), len(node.shape))]
-        self._words = compiled.answers + len(compiled.symbols)
+        self._words = words = compiled.answers + len(compiled.symbols)
         self._sizes = slice(1 + compiled.answers - len(graph.sizes), 1 + compiled.answers)
         head = library.address(RUN), weights.ctypes.data, len(graph.parameters), len(graph.results)
-        self._shortcut, self._reporting = (
-            host.shared().function(
-                [*head, self._words, reports, id(np.ndarray), id(NotImplemented), *context, *types],
-                (library, weights, compiled.weights),
+        owners = library, weights, compiled.weights
+
+        def entry(reports: bool, context: Sequence[int]) -> Callable[..., Any]:
+            objects = id(np.ndarray), id(NotImplemented)
+            return host.shared().function(
+                [*head, words, reports, *objects, *context, *types], owners
             )
-            for reports in (False, True)
-        )
+
+        self._entry, self._context = entry, context
+        self._shortcut, self._reporting = entry(False, context), entry(True, context)
 
     def shortcut(self) -> Callable[..., Any]:
         return self._shortcut
 
     def run(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Sequence[int]]:
+        return self._run(self._reporting, inputs)
+
+    def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Kernel, float]:
+        nanoseconds = np.zeros(len(self.plan.kernels) + 1, INT64)
+        self._run(self._entry(True, host.shared().timed(self._context, nanoseconds)), inputs)
+        return dict(zip(self.plan.kernels, (nanoseconds / 1e9).tolist(), strict=False))
+
+    def _run(
+        self, entry: Callable[..., Any], inputs: Sequence[Array]
+    ) -> tuple[Sequence[Array], Sequence[int]]:
         report = np.zeros(1 + self._words, INT64)
-        results = self._reporting(*inputs, report)
+        results = entry(*inputs, report)
         if results is NotImplemented and report[0] == Status.MISMATCH:
             bind_symbols(self.plan.graph, inputs)  # Raises, unless only their layout is unusual.
             dense = (np.require(x, requirements="CAE").view(as_dtype(x.dtype)) for x in inputs)
-            results = self._reporting(*dense, report)
+            results = entry(*dense, report)
         if results is NotImplemented:
             raise self._error(report.tolist())
         return results, report[self._sizes].tolist()

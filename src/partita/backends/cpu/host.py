@@ -18,7 +18,7 @@ from partita.backends.cpu import allocator, entry, machine, pool
 from partita.backends.cpu.abi import Context
 from partita.backends.cpu.code import Module
 from partita.backends.cpu.target import host
-from partita.dtypes import INT64
+from partita.dtypes import INT64, Array
 
 _METH_FASTCALL = 0x80
 _lock = threading.Lock()
@@ -82,6 +82,13 @@ class Host:
             Context.ON_BUDGET: address(entry.ON_BUDGET),
         }
         return [words.get(word, 0) for word in Context]
+
+    def timed(self, context: Sequence[int], nanoseconds: Array) -> list[int]:
+        """`context`, changed to add each kernel's time to an array."""
+        words = list(context)
+        words[Context.LAUNCH] = self._library.address(entry.TIMED_LAUNCH)
+        words[Context.TIMES] = nanoseconds.ctypes.data
+        return words
 
     def function(self, table: Sequence[int], owners: object) -> Callable[..., Any]:
         """The entry, bound to a program's `entry.Table`."""
