@@ -111,9 +111,9 @@ class Fusion:
             self.storage[node] = home if home and at_home else self._scratch(node, type)
         if node not in self._region.movable:
             self._offer_home(node, self.storage[node], facts)
-        if (demand := self._host(node, demands)) is not None:
-            demand.group.stores.append(Element(node, demand.position))
-            self._compute(node, demand, demands[demand])
+        if (host := self._host(node, demands)) is not None:
+            host.group.stores.append(Element(node, host.position))
+            self._compute(node, host, demands[host])
         else:
             self._start(Group(node, place, facts, reason))
 

@@ -151,12 +151,13 @@ class KernelMaker:
                 batch = Loops(only_axes(index[:-1]))
                 return [terms.Sort(batch, root.lines[0], ranks, descending, key, target)]
             case Attention(scale, diagonal, masked_rows_are_zero):
-                lines = _line_of(index[-2], "queries"), *root.lines, _line_of(index[-1], "width")
-                tensors = *map(self._load, root.stored), next(iter(operands), None), target
-                batch = Loops(only_axes(index[:-2]))
-                return [
-                    terms.Attend(batch, *lines, *tensors, scale, diagonal, masked_rows_are_zero)
-                ]  # type: ignore[call-arg, arg-type]
+                queries, width = _line_of(index[-2], "queries"), _line_of(index[-1], "width")
+                (keys, depth), (query, key, value) = root.lines, map(self._load, root.stored)
+                attend = terms.Attend(
+                    Loops(only_axes(index[:-2])), queries, keys, depth, width, query, key, value,
+                    next(iter(operands), None), target, scale, diagonal, masked_rows_are_zero,
+                )  # fmt: skip
+                return [attend]
         stores = (Store(self._load(element), self._values[element]) for element in group.stores)
         return [Map(loops, tuple(dict.fromkeys(stores)))]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Storage:
         """The same elements under another shape, if strides can express that."""
         strides: list[Size] = [0] * len(shape)
         for own_dims, dims in matching_groups(own, shape):
-            for outer, inner in zip(own_dims, own_dims[1:], strict=False):
+            for outer, inner in pairwise(own_dims):
                 if not facts.equal(self.strides[outer], self.strides[inner] * own[inner]):
                     return None
             stride = self.strides[own_dims[-1]] if own_dims else 1
@@ -67,7 +68,7 @@ def dense(kind: Any, type: TensorType, order: Sequence[int] | None = None) -> St
 def constant_storage(array: Array) -> Storage:
     """A buffer for an array. One whose axes are only permuted, as in a transpose, is not copied."""
     order = sorted(range(array.ndim), key=lambda dim: -array.strides[dim])
-    contents = np.require(array.transpose(order), requirements="CA").reshape(-1)
+    contents = np.require(array.transpose(order), requirements=["C", "A"]).reshape(-1)
     return dense_in(
         Buffer("constant", as_dtype(array.dtype), array.size, contents), array.shape, order
     )

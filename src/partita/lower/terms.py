@@ -276,8 +276,3 @@ class Attend(Nest):
     scale: float
     diagonal: Size | None
     masked_rows_are_zero: bool
-
-
-def written_slots(nest: Nest) -> set[int]:
-    targets = (term.target for term in walk(nest) if isinstance(term, Store | Sort | Attend))
-    return {target.slot for target in targets}

@@ -28,20 +28,15 @@ def compile(graph: Graph, options: Options) -> Executable:
 def _with_wide_products(graph: Graph) -> Graph:
     """Tiles read float32, so the operands of a 16-bit product are widened first."""
 
-    def is_narrow(op: Op, operands: Sequence[Node]) -> bool:
-        return isinstance(op, MatMul | Attention) and operands[0].dtype != computed_in(
-            operands[0].dtype
-        )
+    def is_narrow(node: Node) -> bool:
+        return isinstance(node.op, MatMul | Attention) and node.dtype != computed_in(node.dtype)
 
-    def widen(builder: Builder, op: Op, operands: Sequence[Node]) -> Node | None:
-        if not is_narrow(op, operands):
+    def widen(builder: Builder, node: Node) -> Node | None:
+        if not is_narrow(node):
             return None
-        wide = builder.emit(op, *(builder.emit(Cast(FLOAT32), operand) for operand in operands))
-        return builder.emit(Cast(operands[0].dtype), wide)
+        operands = (builder.emit(Cast(FLOAT32), operand) for operand in node.operands)
+        return builder.emit(Cast(node.dtype), builder.emit(node.op, *operands))
 
-    nodes = (step for step in graph.walk() if isinstance(step, Node))
-    return (
-        rewrite(graph, {MatMul: [widen], Attention: [widen]})
-        if any(is_narrow(n.op, n.operands) for n in nodes)
-        else graph
-    )
+    if any(isinstance(step, Node) and is_narrow(step) for step in graph.walk()):
+        return rewrite(graph, {MatMul: [widen], Attention: [widen]})
+    return graph

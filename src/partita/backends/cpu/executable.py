@@ -56,7 +56,9 @@ class Executable:
         results = entry(*inputs, report)
         if results is NotImplemented and report[0] == Status.MISMATCH:
             bind_symbols(self.plan.graph, inputs)  # Raises, unless only their layout is unusual.
-            dense = (np.require(x, requirements="CAE").view(as_dtype(x.dtype)) for x in inputs)
+            dense = (
+                np.require(x, requirements=["C", "A", "E"]).view(as_dtype(x.dtype)) for x in inputs
+            )
             results = entry(*dense, report)
         if results is NotImplemented:
             raise self._error(report.tolist())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -46,12 +46,7 @@ class Sizes:
     def _compute(self, size: Symbolic) -> Value:
         match size:
             case Sum(items):
-                terms = (
-                    [*atoms, scale] if scale != 1 or not atoms else atoms for atoms, scale in items
-                )
-                return reduce(
-                    operator.add, (reduce(operator.mul, map(self.size, t)) for t in terms)
-                )
+                return reduce(operator.add, (self._monomial(*item) for item in items))
             case FloorDiv(dividend, divisor):
                 return self._floored(self.size(dividend), self.size(divisor), size)
             case Extremum(kind, members):
@@ -69,6 +64,10 @@ class Sizes:
                     operator.and_ if kind == "and" else operator.or_, map(self.size, conditions)
                 )
         raise KeyError(f"{size} is not bound")
+
+    def _monomial(self, atoms: Sequence[Size], scale: int) -> Value:
+        factors = atoms if atoms and scale == 1 else (*atoms, scale)
+        return reduce(operator.mul, map(self.size, factors))
 
     def _floored(self, dividend: Value, divisor: Value, size: FloorDiv) -> Value:
         step = size.divisor

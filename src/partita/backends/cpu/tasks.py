@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
-from partita.backends.cpu.code import Code
+from partita.backends.cpu.code import Code, Variable
 from partita.backends.cpu.values import Value
 from partita.sym import Size
 
@@ -29,7 +29,8 @@ class Odometer:
     """Counts through an index space in row-major order, dividing only to find where it starts."""
 
     def __init__(self, code: Code, extents: Sequence[Value | int], start: Value) -> None:
-        self._code, self._extents, self._digits = code, extents, []
+        self._code, self._extents = code, extents
+        self._digits: list[Variable] = []
         for extent in reversed(extents[1:]):
             self._digits.insert(0, code.variable(start % extent))
             start = start // extent

@@ -210,8 +210,8 @@ class Value:
     __radd__, __rmul__, __rsub__ = __add__, __mul__, _reflected(__sub__)
     __rtruediv__, __rfloordiv__ = _reflected(__truediv__), _reflected(__floordiv__)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__: Any = _comparison("==")
-    __ne__: Any = _comparison("!=")
+    __eq__: Binary = _comparison("==")  # type: ignore[assignment]
+    __ne__: Binary = _comparison("!=")  # type: ignore[assignment]
 
 
 Operand: TypeAlias = Value | float
