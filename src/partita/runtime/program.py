@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from partita.dtypes import Array
 from partita.graph import Graph
+from partita.runtime.interface import Interface
 from partita.runtime.results import ArrayOutput, ContainerOutput, Output
 from partita.sym import Symbol
 
@@ -24,6 +25,8 @@ class Program:
     output: Output
     symbols: tuple[Symbol, ...] = ()
     writes: tuple[tuple[int, int], ...] = ()
+    interface: Interface | None = None
+    """None if the arguments are just the graph's parameters, by position or by name."""
 
     @property
     def returns_results_as_they_are(self) -> bool:

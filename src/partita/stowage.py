@@ -1,0 +1,93 @@
+"""Large constants live in unnamed files, and take memory only while something reads them.
+
+A back end keeps weights in a layout of its own. The graph's copy is needed again only to save,
+explain or export the model. Each array has its own file, which goes when the array does.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import mmap
+import os
+import tempfile
+import weakref
+from typing import Any
+
+import numpy as np
+
+from partita.dtypes import Array
+
+LARGE = 1 << 18
+"""Bytes. A smaller array stays in memory."""
+
+_BLOCK = 1 << 23  # Bytes that are read between two rests.
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+# Python's own `mmap` keeps a descriptor open for each mapping, and a model has hundreds.
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+_digests: dict[int, str] = {}
+
+
+class _Mapping:
+    """The base of a stowed array."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.size = address, size
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+
+
+def bytes_of(array: Array) -> Array:
+    """The elements in row-major order, as bytes. It is a view if they already lie so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def stow(array: Array) -> Array:
+    """An equal array, which nothing may write. It is `array` if that is small or there is no room.
+
+    The files are in TMPDIR, or else in /var/tmp, because /tmp is often memory itself.
+    """
+    if array.nbytes < LARGE or 0 in array.strides or _mapping_of(array):
+        return array
+    try:
+        with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp") as file:
+            file.write(bytes_of(array).data)
+            file.flush()
+            access = mmap.PROT_READ | mmap.PROT_WRITE  # PyTorch has no read-only tensors.
+            address = _libc.mmap(None, array.nbytes, access, mmap.MAP_SHARED, file.fileno(), 0)
+    except OSError:
+        return array
+    if address == _MAP_FAILED:
+        return array
+    stowed: Array = np.asarray(_Mapping(address, array.nbytes)).view(array.dtype)
+    return stowed.reshape(array.shape)
+
+
+def _mapping_of(array: Any) -> _Mapping | None:
+    while array is not None and not isinstance(array, _Mapping):
+        array = getattr(array, "base", None)
+    return array
+
+
+def rest(*arrays: Array | None) -> None:
+    """Gives back the memory that reading stowed arrays, or views of them, has taken."""
+    for mapping in filter(None, map(_mapping_of, arrays)):
+        _libc.madvise(mapping.address, mapping.size, mmap.MADV_DONTNEED)
+
+
+def digest(constant: Array) -> str:
+    """The SHA-256 of the bytes of an array that nothing writes any more."""
+    if (known := _digests.get(id(constant))) is None:
+        contents, hashed = bytes_of(constant), hashlib.sha256()
+        for start in range(0, contents.size, _BLOCK):
+            hashed.update(contents[start : start + _BLOCK].data)
+            rest(constant)
+        known = _digests[id(constant)] = hashed.hexdigest()
+        weakref.finalize(constant, _digests.pop, id(constant), None).atexit = False
+    return known
