@@ -53,7 +53,7 @@ def stow(array: Array) -> Array:
 
     The files are in TMPDIR, or else in /var/tmp, because /tmp is often memory itself.
     """
-    if array.nbytes < LARGE or 0 in array.strides or _mapping_of(array):
+    if array.nbytes < LARGE or 0 in array.strides or array.dtype.hasobject or _mapping_of(array):
         return array
     try:
         with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp") as file:
@@ -67,6 +67,12 @@ def stow(array: Array) -> Array:
         return array
     stowed: Array = np.asarray(_Mapping(address, array.nbytes)).view(array.dtype)
     return stowed.reshape(array.shape)
+
+
+def snapshot(array: Array) -> Array:
+    """A row-major copy, which is stowed if it can be."""
+    stowed = stow(array)
+    return np.array(array, order="C") if stowed is array else stowed
 
 
 def _mapping_of(array: Any) -> _Mapping | None:
