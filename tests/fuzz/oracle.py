@@ -1,0 +1,165 @@
+"""What eager PyTorch makes of a program, and how far rounding may move an answer from that."""
+
+import functools
+import math
+import warnings
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from tests.fuzz.program import NAME, evaluate
+
+MOST_ELEMENTS = 300_000
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError)
+WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+_ROUNDINGS = 8  # How many times the effect of one rounding per step an answer may be off.
+
+
+class NoVerdictError(Exception):
+    """PyTorch cannot say what this call should give, or would take too long."""
+
+
+class _Pieces(list):
+    def map(self, function):
+        return _Pieces(map(function, self))
+
+    def fold(self, function, state):
+        return functools.reduce(function, self, state)
+
+
+def _through_numpy(function):
+    """PyTorch has hardly any arithmetic on unsigned types beyond 8 bits."""
+
+    def operator(x, other):
+        return torch.from_numpy(np.asarray(function(x.numpy(), other.numpy())))
+
+    return operator
+
+
+class _Torch:
+    """PyTorch under Partita's names and rules."""
+
+    def __getattr__(self, name):
+        return next(getattr(home, name) for home in (F, torch, torch.Tensor) if hasattr(home, name))
+
+    def split(self, x, sizes, dim):
+        if isinstance(sizes, torch.Tensor):
+            sizes = sizes.tolist()
+        return _Pieces(x.split(sizes, dim))
+
+    def chunk(self, x, count, dim):
+        return _Pieces(x.chunk(count, dim))
+
+    def tensor_split(self, x, cuts, dim):
+        return _Pieces(x.tensor_split(cuts, dim))
+
+    def unbind(self, x, dim):
+        return _Pieces(x.unbind(dim))
+
+    def split_even(self, x, count, dim):
+        return _Pieces(x.unflatten(dim, (count, x.size(dim) // count)).unbind(dim % x.ndim))
+
+    group_norm = staticmethod(torch.group_norm)  # The functional one has a check for training.
+
+    def to(self, x, dtype):
+        return x.to(getattr(torch, dtype))
+
+
+class _Eager(_Torch):
+    def __getattr__(self, name):
+        own = super().__getattr__(name)
+        if name not in _IN_NUMPY:
+            return own
+        other = _through_numpy(_IN_NUMPY[name])
+        return lambda x, y: (other if x.dtype == y.dtype in WIDE_UNSIGNED else own)(x, y)
+
+
+_IN_NUMPY = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "maximum": np.maximum,
+    "minimum": np.minimum, "lt": np.less, "ge": np.greater_equal, "bitwise_xor": np.bitwise_xor,
+    "floor_divide": np.floor_divide, "remainder": np.remainder, "bitwise_or": np.bitwise_or,
+}  # fmt: skip
+EAGER, EXPORTED = _Eager(), _Torch()
+
+
+def value_of(code, operands):
+    """One step's tensor. A step that may be huge is tried first on tensors with no contents."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        if max(x.numel() for x in operands.values()) > 4000 and "lambda" not in code:
+            _refuse_if_huge(code, operands)
+        result = evaluate(code, {"m": EAGER, **operands})
+    if max(result.numel(), *result.shape, 0) > MOST_ELEMENTS:
+        raise NoVerdictError
+    return result
+
+
+def _refuse_if_huge(code, operands):
+    try:
+        with torch.device("meta"):
+            empty = {name: x.to("meta") for name, x in operands.items()}
+            size = evaluate(code, {"m": EXPORTED, **empty}).numel()
+    except REFUSALS:
+        return
+    if size > MOST_ELEMENTS:
+        raise NoVerdictError
+
+
+def expected(program, values, shake=lambda x: x):
+    """The results, or the error with which PyTorch refuses."""
+    values = dict(values)
+    for name, step in program.steps.items():
+        rounded = shake if step.rounds else lambda x: x
+        try:
+            result = value_of(step.code, {n: rounded(values[n]) for n in NAME.findall(step.code)})
+        except REFUSALS as error:
+            if "not implemented for" in str(error):
+                raise NoVerdictError from error
+            return error
+        if step.rounds and result.is_floating_point():
+            finite = result.nan_to_num(0, 0, 0).abs()
+            if (finite > torch.finfo(result.dtype).max ** 0.9).any():
+                raise NoVerdictError  # Whether it overflows depends on the order of the work.
+        values[name] = rounded(result)
+    return tuple(values[name] for name in program.results)
+
+
+def _shaker(seed):
+    generator = torch.Generator().manual_seed(seed)
+
+    def shake(x):
+        if not x.is_floating_point():
+            return x
+        noise = torch.randn(x.shape, generator=generator, dtype=torch.float64)
+        scale = x.double().nan_to_num(0, 0, 0).abs() + 0.25
+        return (x.double() + noise * scale * torch.finfo(x.dtype).eps).to(x.dtype)
+
+    return shake
+
+
+def difference(program, values, wanted, actual):
+    """How `actual` differs from `wanted` by more than rounding, in words; or None."""
+    shaken = functools.cache(lambda: [expected(program, values, _shaker(n)) for n in range(4)])
+    for number, (ours, theirs) in enumerate(zip(actual, wanted, strict=True)):
+        name = program.results[number]
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            return f"{name} is {ours.dtype} {[*ours.shape]}, not {theirs.dtype} {[*theirs.shape]}"
+        wrong = ours != theirs
+        if theirs.is_floating_point() and wrong.any():
+            wrong = _beyond(ours, theirs, _ROUNDINGS * torch.finfo(theirs.dtype).eps / 2)
+            if wrong.any():
+                others = [each[number].double() for each in shaken()]
+                if any((x.isfinite() != theirs.isfinite()).any() for x in others):
+                    raise NoVerdictError
+                spread = max((x - theirs.double()).nan_to_num(0, 0, 0).abs().max() for x in others)
+                wrong = _beyond(ours, theirs, _ROUNDINGS * spread)
+        if wrong.any():
+            at = tuple(wrong.nonzero()[0].tolist())
+            count = f"{int(wrong.sum())} of {math.prod(wrong.shape)} differ"
+            return f"{name}{[*at]} is {ours[at].item()}, not {theirs[at].item()}; {count}"
+    return None
+
+
+def _beyond(ours, theirs, slack):
+    rounding = 2 * torch.finfo(theirs.dtype).eps
+    return ~torch.isclose(ours.double(), theirs.double(), rounding, float(slack), equal_nan=True)

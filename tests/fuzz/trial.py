@@ -1,0 +1,188 @@
+"""Compiles one program, runs it at each of its sizes, and judges the answers."""
+
+import io
+import os
+import traceback
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from unittest import mock
+
+import onnxruntime
+import torch
+
+import partita as pt
+from partita import pipeline
+from partita.arrays import to_numpy, to_torch
+from partita.backends.cpu import target
+from partita.passes import rolling
+from partita.runtime.options import Options
+from tests.fuzz import guards, oracle
+from tests.fuzz.generator import PROBES
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Faults of one `kind` are taken for the same while a program shrinks."""
+
+    kind: str
+    detail: str = ""
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, program):
+        super().__init__()
+        self.program = program
+        for name, tensor in program.tensors("constant", {}).items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, *inputs):
+        given = dict(zip(self.program.inputs, inputs, strict=True))
+        return self.program.run(oracle.EXPORTED, given | dict(self.named_buffers()))
+
+
+class _Traced:
+    """A way from a program to a model."""
+
+    def __init__(self, program):
+        self.program, self.specs = program, [given.spec for given in program.inputs.values()]
+        self.names = list(program.inputs)
+
+    def compile(self, **options):
+        constants = {n: to_numpy(x) for n, x in self.program.tensors("constant", {}).items()}
+
+        def function(*inputs):
+            return self.program.run(pt, constants | dict(zip(self.names, inputs, strict=True)))
+
+        return pt.compile(function, inputs=self.specs, **options)
+
+    def compile_again(self, model, **options):
+        return pt.Model(model.source, Options(**options))
+
+    def stands_for_program(self, values, wanted):
+        return True
+
+
+class _Exported(_Traced):
+    def compile(self, **options):
+        return pt.compile(_Module(self.program).eval(), inputs=self.specs, **options)
+
+
+class _Onnx(_Traced):
+    """The export fixes some sizes, so it counts only where ONNX Runtime agrees with PyTorch."""
+
+    def __init__(self, program):
+        super().__init__(program)
+        file, examples = io.BytesIO(), tuple(program.tensors("input", PROBES[0]).values())
+        axes = {
+            name: {dim: axis for dim, axis in enumerate(given.axes) if isinstance(axis, str)}
+            for name, given in program.inputs.items()
+        }
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        try:
+            with mock.patch.object(torch._C, "_jit_onnx_log"):  # It prints what it cannot export.
+                torch.onnx.export(
+                    _Module(program), examples, file, input_names=self.names, dynamic_axes=axes,
+                    dynamo=False, opset_version=18,
+                )  # fmt: skip
+            self._session = onnxruntime.InferenceSession(file.getvalue(), options)
+        except Exception as error:
+            raise oracle.NoVerdictError from error
+        self._model, self.names = file.getvalue(), [x.name for x in self._session.get_inputs()]
+
+    def compile(self, **options):
+        return pt.compile(self._model, **options)
+
+    def compile_again(self, model, **options):
+        return self.compile(**options)
+
+    def stands_for_program(self, values, wanted):
+        if isinstance(wanted, Exception):
+            return False
+        try:
+            results = self._session.run(None, {n: values[n].numpy() for n in self.names})
+        except Exception:
+            return False
+        return not oracle.difference(self.program, values, wanted, [*map(to_torch, results)])
+
+
+_WAYS = {"trace": _Traced, "pytorch": _Exported, "onnx": _Onnx}
+
+
+def _attempt(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        return error
+
+
+def _judge(program, values, wanted, actual):
+    if isinstance(actual, Exception) and not isinstance(actual, pt.Error):
+        frames = traceback.extract_tb(actual.__traceback__)[-4:]
+        kind = f"raises {type(actual).__name__} in {frames[-1].name}"
+        return Fault(kind, "".join(traceback.format_list(frames)) + str(actual)[:400])
+    if isinstance(wanted, Exception):
+        return None if isinstance(actual, pt.Error) else Fault("does not refuse", str(wanted)[:200])
+    if isinstance(actual, Exception):
+        return Fault(f"refuses with {type(actual).__name__}", str(actual)[:400])
+    results = actual if isinstance(actual, tuple) else (actual,)
+    difference = oracle.difference(program, values, wanted, [*map(to_torch, results)])
+    return difference and Fault("gives a wrong answer", difference)
+
+
+def _models(way, devices, threads):
+    """The reference back end runs the graph as the front end gave it, with no pass applied."""
+    with mock.patch.object(pipeline, "optimise", lambda graph, *_: graph):
+        reference = _attempt(way.compile, device="reference")
+    models = {"reference": reference, "cpu": reference}
+    if "cpu" in devices and not isinstance(reference, Exception):
+        models["cpu"] = _attempt(way.compile_again, reference, threads=threads)
+    return {device: models[device] for device in devices}
+
+
+def trial(program, devices=("reference", "cpu")):
+    """The first fault or None, and counts of what was compared."""
+    settings = {"via": "trace", "rolled": rolling.MIN_ROLLED, "threads": 1} | program.settings
+    level = {"PARTITA_CPU": settings["cpu"]} if "cpu" in settings and target.host().is_x86 else {}
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.dict(os.environ, level),
+        mock.patch.object(rolling, "MIN_ROLLED", settings["rolled"]),
+        guards.guarding(shares_arenas="arenas" in settings),
+    ):
+        try:
+            way = _WAYS[settings["via"]](program)
+        except oracle.NoVerdictError:
+            way, settings["via"] = _Traced(program), "trace"
+        counts = Counter(["programs", f"programs via {settings['via']}"])
+        counts.update(f"programs for {name}" for name in level.values())
+        models = _models(way, devices, settings["threads"])
+        for number, sizes in enumerate(program.calls):
+            guards.protect_starts((number + len(program.calls)) % 3 == 0)
+            try:
+                if fault := _call(program, way, models, sizes, counts):
+                    return fault, counts
+            except oracle.NoVerdictError:
+                counts["calls without a verdict"] += 1
+    return None, counts
+
+
+def _call(program, way, models, sizes, counts):
+    values = program.tensors("input", sizes) | program.tensors("constant", {})
+    wanted = oracle.expected(program, values)
+    if not way.stands_for_program(values, wanted):
+        raise oracle.NoVerdictError
+    for device, model in models.items():
+        inputs = [guards.guarded(to_numpy(values[name])) for name in way.names]
+        before = [x.tobytes() for x in inputs]
+        actual = model if isinstance(model, Exception) else _attempt(model, *inputs)
+        if before != [x.tobytes() for x in inputs]:
+            return Fault(f"{device} writes to an input", str(sizes))
+        if fault := _judge(program, values, wanted, actual):
+            return Fault(f"{device} {fault.kind}", fault.detail)
+    counts[
+        "calls refused by all" if isinstance(wanted, Exception) else "calls with equal results"
+    ] += 1
+    return None
