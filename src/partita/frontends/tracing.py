@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from partita.frontends.specs import Declarations, Spec
 from partita.graph import Builder, CheckFailed, Graph, TensorType, prune
 from partita.ops.tensor import Tensor, lift
 from partita.runtime.inputs import worded
+from partita.runtime.interface import Interface, Slot
 from partita.runtime.program import Call, Program
 from partita.runtime.signature import bind_names
 
@@ -101,7 +103,13 @@ class JitSource:
         result = self.function(
             *map(traced, names, args), **{name: traced(name, v) for name, v in kwargs.items()}
         )
-        return finish(builder, result, share_inputs=True)
+        arguments = trees.map_leaves(_slot, {**dict(zip(names, args, strict=True)), **kwargs})
+        program = finish(builder, result, share_inputs=True)
+        return replace(program, interface=Interface(arguments, tuple(names)))
+
+
+def _slot(leaf: Any) -> Any:
+    return Slot.INT if _is_integer(leaf) else Slot.ARRAY if is_array(leaf) else leaf
 
 
 def _positional_names(

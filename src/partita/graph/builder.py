@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from partita import limits
+from partita import limits, stowage
 from partita.dtypes import Array
 from partita.errors import LimitError, TraceError
 from partita.graph.ir import Check, Graph, Node, Op, Origin, TensorType, map_sizes, sizes_in
@@ -143,7 +143,7 @@ class Builder:
             return self.constant(array)
         _, copy = self._snapshots.get(id(owner), (None, None))
         if copy is None or copy.shape != array.shape or copy.tobytes() != array.tobytes():
-            copy = np.array(array, order="C")
+            copy = stowage.snapshot(array)
             self._snapshots[id(owner)] = owner, copy
         return self.constant(copy)
 
@@ -179,9 +179,13 @@ class Builder:
         stored = self._stored_behind(op, node.operands, node.type)
         if stored is not None and not isinstance(op, Constant):
             if self.is_eager or (not op.is_free and _worth_folding(node, stored)):
+                values = [cast(Array, self.value_of(operand)) for operand in node.operands]
                 with np.errstate(all="ignore"):
-                    folded = op.compute(*(cast(Array, self.value_of(n)) for n in node.operands))
-                return self.constant(np.asarray(folded))
+                    folded = np.asarray(op.compute(*values))
+                if not self.is_eager:
+                    folded = stowage.stow(folded)
+                    stowage.rest(*values)
+                return self.constant(folded)
         if stored is not None and (op.is_free or isinstance(op, Constant)):
             self._stored[node] = stored
         return self._add(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from partita.graph import Constant, Edits, Graph, Node, Replay
 from partita.ops.nn.convolution import Convolution
 from partita.ops.primitives import Elementwise, Expand, MatMul, Narrow, Permute, Reshape, View
 from partita.passes.patterns import contents, count_uses, function_of, graphs_in
+from partita.stowage import rest, stow
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class _Layer:
     scale: Array | None = None
     shift: Array | None = None
 
-    @cached_property
+    @property
     def weight(self) -> Array:
         """With the channels along its first axis."""
         weight = contents(self.product.operands[1])
@@ -136,11 +137,12 @@ class _Group:
         weights = [layer.weight for layer in self.layers]
         array = np.concatenate(weights) if len(weights) > 1 else weights[0]
         if isinstance(product.op, Convolution):
-            weight = builder.constant(np.ascontiguousarray(array))
+            weight = builder.constant(stow(np.ascontiguousarray(array)))
         elif array.flags.c_contiguous:  # Either order is kept, as transposing a weight is slow.
-            weight = builder.emit(Permute((1, 0)), builder.constant(array))
+            weight = builder.emit(Permute((1, 0)), builder.constant(stow(array)))
         else:
-            weight = builder.constant(np.ascontiguousarray(array.T))
+            weight = builder.constant(stow(np.ascontiguousarray(array.T)))
+        rest(*(contents(layer.product.operands[1]) for layer in self.layers))
         result = builder.emit(replay.sizes(product.op), replay.nodes[product.operands[0]], weight)
         if all(layer.shift is None for layer in self.layers):
             return result

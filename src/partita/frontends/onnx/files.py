@@ -15,6 +15,7 @@ from partita.dtypes import Array
 from partita.errors import ArgumentError, FormatError
 from partita.frontends.onnx.document import Document
 from partita.frontends.onnx.parsing import Parser
+from partita.stowage import stow
 
 Readable = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -93,7 +94,7 @@ def _tensor(model: Path | None, tensor: onnx.TensorProto) -> Array:
     try:
         if any(size < 0 for size in tensor.dims):
             raise ValueError(f"its shape is {tuple(tensor.dims)}")
-        return numpy_helper.to_array(tensor, folder)
+        return stow(numpy_helper.to_array(tensor, folder))
     except KeyError:
         raise FormatError(f"{subject} has the unknown element type {tensor.data_type}") from None
     except (ValueError, TypeError, OSError, ValidationError) as error:

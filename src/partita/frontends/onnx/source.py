@@ -19,6 +19,7 @@ from partita.frontends.outputs import finish
 from partita.frontends.tracing import example_sizes
 from partita.graph import Builder, TensorType
 from partita.ops.tensor import Tensor
+from partita.runtime.interface import Interface, Slot
 from partita.runtime.program import Call, Program
 from partita.runtime.signature import bind_names
 
@@ -88,7 +89,21 @@ class OnnxSource:
             seed = Tensor(builder.parameter("random seed", TensorType((), INT64)), builder)
         values = Scope(document, builder, document.opsets, seed).run(document.graph, inputs)
         results = tuple(_result(value, builder) for value in values)
-        return finish(builder, results[0] if len(results) == 1 else results, share_inputs=False)
+        program = finish(builder, results[0] if len(results) == 1 else results, share_inputs=False)
+        interface = Interface(
+            {name: _slots(form) for name, form in key},
+            tuple(self._names),
+            optional=tuple(name for name, form in key if form == "empty"),
+            has_seed=self._is_random,
+            output_names=tuple(name for name, _ in self.outputs),
+        )
+        return replace(program, interface=interface)
+
+
+def _slots(form: Hashable) -> Any:
+    if isinstance(form, tuple):
+        return list(map(_slots, form))
+    return None if form == "empty" else Slot.ARRAY
 
 
 def _is_settled(declared: ValueType) -> bool:

@@ -8,6 +8,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum
 from types import MethodType, NoneType
 from typing import Any
@@ -25,6 +26,7 @@ from partita.frontends.pytorch.translation import Input, Translator, declare
 from partita.frontends.specs import Dim, Spec
 from partita.frontends.tracing import example_sizes
 from partita.graph import Builder
+from partita.runtime.interface import Interface
 from partita.runtime.program import Call, Program
 
 _EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0), (840, 0))
@@ -143,10 +145,27 @@ class ModuleSource:
             tried.append(axes)
             try:
                 program = export(self._module, call, inputs, examples, axes)
-                return self._translator.translate(program, parameters, examples)
+                translated = self._translator.translate(program, parameters, examples)
+                return replace(translated, interface=self._interface(arguments, inputs))
             except ShapeError as error:
                 failure = error
         raise failure
+
+    def _interface(self, arguments: Arguments, inputs: Sequence[Input]) -> Interface:
+        given = arguments.rebuild([own.slot for own in inputs]).arguments
+        named: dict[str, Any] = {}
+        positional: list[str] = []
+        for name, parameter in self._signature.parameters.items():
+            own = {name: given[name]} if name in given else {}
+            if parameter.kind is parameter.VAR_KEYWORD:
+                own = given.get(name, {})
+            elif parameter.kind is parameter.VAR_POSITIONAL:
+                own = {f"{name}[{n}]": item for n, item in enumerate(given.get(name, ()))}
+                positional += own
+            elif parameter.kind is not parameter.KEYWORD_ONLY:
+                positional.append(name)
+            named |= own
+        return self._translator.hidden.interface(named, positional)
 
 
 def _spec_of(name: str, example: Any) -> Spec:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,10 +88,17 @@ class ProgramSource:
     def ahead_of_time(self) -> tuple[Hashable, Program]:
         pairs = zip(self._inputs, user_placeholders(self._program), strict=True)
         examples = [_example(node.meta["val"]) for given, node in pairs if given.is_parameter]
-        return (), self._translator.translate(self._program, self._inputs, examples)
+        return (), self._translated(examples)
 
     def translate(self, call: Call, arrays: Sequence[Array]) -> Program:
-        return self._translator.translate(self._program, self._inputs, arrays)
+        return self._translated(arrays)
+
+    def _translated(self, examples: Sequence[Any]) -> Program:
+        program = self._translator.translate(self._program, self._inputs, examples)
+        slots = [given.slot for given in self._inputs]
+        args, kwargs = pytree.tree_unflatten(slots, self._program.call_spec.in_spec)
+        named = dict(zip(self._names, (*args, *kwargs.values()), strict=True))
+        return replace(program, interface=self._translator.hidden.interface(named, self._names))
 
 
 def _example(recorded: Any) -> Any:

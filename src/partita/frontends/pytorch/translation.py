@@ -12,8 +12,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from partita import sym
-from partita.arrays import to_numpy
+from partita import stowage, sym
+from partita.arrays import to_numpy, to_torch
 from partita.dtypes import INT64, Array
 from partita.errors import TraceError, UnsupportedError
 from partita.frontends.outputs import Outputs
@@ -26,6 +26,7 @@ from partita.frontends.specs import Declarations, Spec
 from partita.graph import Builder, Graph, Node, Origin, Parameter, TensorType
 from partita.ops.primitives.views import View
 from partita.ops.tensor import Tensor, lift
+from partita.runtime.interface import Interface, Slot
 from partita.runtime.program import Program
 from partita.runtime.results import ContainerOutput, Output
 from partita.sym import Symbol, say, show
@@ -40,15 +41,28 @@ class Snapshot:
         self._arrays: dict[Any, tuple[torch.Tensor, Array]] = {}
 
     def adopt(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Takes tensors that nobody else will change, without copying them."""
+        """Takes tensors that nobody else will change. Large ones move out of memory."""
+        tied: dict[Any, list[torch.Tensor]] = {}
         for tensor in filter(table.is_ordinary, tensors):
-            self.array(tensor, copy=None)
+            tied.setdefault(_identity(tensor), []).append(tensor)
+        for group in tied.values():
+            own = to_numpy(group[0])
+            array = stowage.stow(own) if own.flags.c_contiguous else np.array(own, order="C")
+            if own.flags.c_contiguous and array is not own:
+                for tensor in group:
+                    with torch.inference_mode(tensor.is_inference()):
+                        tensor.data = to_torch(array)
+            self._arrays[_identity(group[0])] = group[0], array
 
-    def array(self, tensor: torch.Tensor, *, copy: bool | None = True) -> Array:
-        key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
+    def array(self, tensor: torch.Tensor) -> Array:
+        key = _identity(tensor)
         if key not in self._arrays:  # Holding the tensor keeps its address from being reused.
-            self._arrays[key] = tensor, np.array(to_numpy(tensor), order="C", copy=copy)
+            self._arrays[key] = tensor, stowage.snapshot(to_numpy(tensor))
         return self._arrays[key][1]
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 @dataclass
@@ -61,6 +75,10 @@ class HiddenInputs:
 
     def values(self) -> list[Any]:
         return [*self.buffers.values(), *([fresh_seed()] if self.has_seed else [])]
+
+    def interface(self, arguments: Mapping[str, Any], positional: Sequence[str]) -> Interface:
+        state = tuple(self.buffers.values())
+        return Interface(arguments, tuple(positional), state=state, has_seed=self.has_seed)
 
 
 def fresh_seed() -> Array:
@@ -78,6 +96,13 @@ class Input:
     @property
     def is_parameter(self) -> bool:
         return isinstance(self.kind, Spec) or self.kind is int
+
+    @property
+    def slot(self) -> Any:
+        """This leaf in an `Interface`."""
+        if not self.is_parameter:
+            return self.kind
+        return Slot.INT if self.kind is int else Slot.ARRAY
 
 
 def declare(
