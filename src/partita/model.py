@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from partita.runtime.inputs import worded
 from partita.runtime.options import Options
 from partita.runtime.program import Call, Program, Source
 from partita.runtime.results import Outcome
+
+if TYPE_CHECKING:
+    from partita.explain import Explanation
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +74,26 @@ class Model:
         plan = self._current.executable.plan
         return [] if plan is None else list(plan.kernels)
 
-    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        call = self.source.bind(args, kwargs)
-        arrays = [self._as_array(call, position) for position in range(len(call.values))]
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """The shapes, checks, kernels, copies and memory of the compilation that was last used.
+
+        With inputs, those of the compilation that serves them, and the time of each kernel.
+        """
+        from partita.explain import Explanation
+
+        arrays = None
+        if args or kwargs:
+            call = self.source.bind(args, kwargs)
+            compilation, _, _ = self._run(call, arrays := self._arrays(call))
+        else:
+            compilation = self._current
+        program, executable = compilation.program, compilation.executable
+        return Explanation(self.source.name, program, executable, self.options, arrays)
+
+    def _run(
+        self, call: Call, arrays: Sequence[Array]
+    ) -> tuple[Compilation, Sequence[Array], Sequence[int]]:
+        """The first compilation whose guards hold, with its results and sizes."""
         tried: list[Compilation] = []
         while True:
             compilation, is_new = self._candidate(call, arrays, tried)
@@ -84,9 +104,14 @@ class Model:
                 if is_new or not failure.check.is_guard:
                     raise worded(failure, compilation.program.graph, arrays) from None
             tried.append(compilation)
-        program = compilation.program
         if compilation is not self._compilations[0]:
             self._keep(compilation)
+        return compilation, results, sizes
+
+    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        call = self.source.bind(args, kwargs)
+        compilation, results, sizes = self._run(call, arrays := self._arrays(call))
+        program = compilation.program
         if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, arrays)):
             if program.returns_results_as_they_are:
                 self._shortcut = compilation.executable.shortcut() or _no_shortcut
@@ -95,6 +120,9 @@ class Model:
         deliver = to_torch if any(map(is_torch, call.values)) else _unchanged
         symbols = dict(zip(program.symbols, sizes, strict=True))
         return program.output.build(Outcome(arrays, results, symbols, deliver))
+
+    def _arrays(self, call: Call) -> list[Array]:
+        return [self._as_array(call, position) for position in range(len(call.values))]
 
     def _as_array(self, call: Call, position: int) -> Array:
         value = call.values[position]

@@ -236,7 +236,7 @@ class Fusion:
         operands = node.operands
 
         def stored(operand: Node, position: Index) -> None:
-            recipe.stored.append(self._in_memory(Element(operand, position), group))
+            recipe.stored.append(self._in_memory(Element(operand, position), node, group))
 
         match node.op:
             case View():
@@ -290,13 +290,13 @@ class Fusion:
                 recipe.operands = [Element(operand, index) for operand in operands]
         return recipe
 
-    def _in_memory(self, element: Element, group: Group) -> Element:
+    def _in_memory(self, element: Element, reader: Node, group: Group) -> Element:
         """The element of a stored node that `element` is a view of."""
         node, index = element
         while isinstance(node.op, View) and node not in self._needed:
             group.views.append(node)
             node, index = node.operands[0], self._source_index(node, index, group)
-        place, reason = self._needed.get(node, (group.place, f"{group.root.op.name} reads it"))
+        place, reason = self._needed.get(node, (group.place, f"{reader.op.name} reads it"))
         self._needed[node] = min(place, group.place), reason
         return Element(node, index)
 

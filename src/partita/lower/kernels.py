@@ -73,10 +73,10 @@ class KernelMaker:
         for element, recipe in reversed(group.recipes.items()):
             if group.is_map or recipe is not root:
                 self._values[element] = self._compute(recipe)
-        nodes = [*reversed(group.views), *(element.node for element in reversed(group.recipes))]
-        origins = tuple(dict.fromkeys(node.origin for node in nodes if node.origin.operator))
+        computed = (element.node for element in reversed(group.recipes))
+        nodes = tuple(dict.fromkeys((*reversed(group.views), *computed)))
         kernels = (
-            Kernel(self._bodies(nest), origins, str(group.root.type), group.reason)
+            Kernel(self._bodies(nest), nodes, str(group.root.type), group.reason)
             for nest in self._nests(root)
         )
         return [kernel for kernel in kernels if kernel.parts]

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from partita.dtypes import Array, DType
-from partita.graph import Check, Graph, Origin
+from partita.graph import Check, Graph, Node
 from partita.lower.terms import Load, Map, Nest
 from partita.sym import Condition, Size, Symbol, maximum, total
 
@@ -63,11 +63,11 @@ class Body:
 class Kernel:
     """One launch, of the first body whose condition holds. The last body's always does.
 
-    `origins` are the source operators that it covers, and `reason` is why its result is stored.
+    `nodes` are those that it computes or reads through, and `reason` is why its result is stored.
     """
 
     bodies: tuple[Body, ...]
-    origins: tuple[Origin, ...]
+    nodes: tuple[Node, ...]
     result: str
     reason: str
 
@@ -76,7 +76,7 @@ class Kernel:
         return [part for body in self.bodies for part in body.parts]
 
     def __repr__(self) -> str:
-        operators = ", ".join(dict.fromkeys(origin.operator for origin in self.origins))
+        operators = ", ".join(dict.fromkeys(filter(None, (n.origin.operator for n in self.nodes))))
         return f"<kernel {self.result}: {operators}>"
 
 
