@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["PARTITA_CACHE"] = "off"
 
 
 def pytest_addoption(parser):

@@ -1,12 +1,15 @@
 """Callers' arrays as NumPy arrays, and back, without copies."""
 
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from partita.dtypes import BFLOAT16, Array, as_dtype
 from partita.errors import ArgumentError
+
+_DLPACK_GPUS = (2, 13)  # CUDA's device memory, and its managed memory.
 
 
 def is_torch(value: object) -> bool:
@@ -17,6 +20,22 @@ def is_torch(value: object) -> bool:
 def is_array(value: object) -> bool:
     """Whether `value` is an array of any library. NumPy's scalars count as numbers."""
     return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
+
+
+def is_on_gpu(value: Any) -> bool:
+    if is_torch(value):
+        return bool(value.is_cuda)
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+    except BufferError:  # It is spread over several devices, and only NumPy can gather it.
+        return False
+
+
+def to_host(value: Any) -> Array:
+    """As `to_numpy`, but a tensor on a GPU is copied from there. For weights, not for inputs."""
+    return to_numpy(value.cpu() if is_torch(value) and value.is_cuda else value)
 
 
 def to_numpy(value: Any) -> Array:
@@ -49,3 +68,25 @@ def to_torch(array: Array) -> Any:
     if array.dtype == BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+class Arrays:
+    """How a back end takes the caller's arrays, and gives results back. These are NumPy's.
+
+    A back end's own arrays need `shape`, `ndim`, `dtype`, slices, `transpose`, `reshape`, `tolist`,
+    `item` and `__array__`, all as in NumPy.
+    """
+
+    def take(self, value: Any) -> Array:
+        return to_numpy(value)
+
+    def giver(self, given: Sequence[Any]) -> Callable[[Array], Any]:
+        """What turns an array into the kind that the caller has given."""
+        return to_torch if any(map(is_torch, given)) else lambda array: array
+
+    def write(self, given: Any, array: Array, contents: Array) -> None:
+        """Change an input in place, as the source program does."""
+        target = given if isinstance(given, np.ndarray) else array
+        if not target.flags.writeable:
+            raise ArgumentError("the model changes an input in place, but that is read-only")
+        target[...] = contents

@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from partita import limits, pipeline
-from partita.arrays import is_array, is_torch, to_numpy, to_torch
+from partita import backends, limits, pipeline
+from partita.arrays import is_array, is_on_gpu
 from partita.backends import Executable
 from partita.dtypes import INT64, Array
 from partita.errors import ArgumentError, Error, TraceError
@@ -30,6 +30,7 @@ class Compilation:
     key: Hashable
     program: Program
     executable: Executable
+    device: str
 
 
 def _no_shortcut(*args: Any) -> Any:
@@ -45,7 +46,7 @@ class Model:
         self._shortcut: Callable[..., Any] = _no_shortcut
         self._lock = threading.RLock()
         if (ready := source.ahead_of_time()) is not None:
-            self._compile(*ready)
+            self._compile(*ready, options.device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and (result := self._shortcut(*args)) is not NotImplemented:
@@ -83,12 +84,18 @@ class Model:
 
         arrays = None
         if args or kwargs:
-            call = self.source.bind(args, kwargs)
+            call = self._bind(args, kwargs)
             compilation, _, _ = self._run(call, arrays := self._arrays(call))
         else:
             compilation = self._current
         program, executable = compilation.program, compilation.executable
-        return Explanation(self.source.name, program, executable, self.options, arrays)
+        options = replace(self.options, device=compilation.device)
+        return Explanation(self.source.name, program, executable, options, arrays)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        call, device = self.source.bind(args, kwargs), self.options.device
+        call.device = "cuda" if device == "cpu" and any(map(is_on_gpu, call.values)) else device
+        return call
 
     def _run(
         self, call: Call, arrays: Sequence[Array]
@@ -109,15 +116,16 @@ class Model:
         return compilation, results, sizes
 
     def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        call = self.source.bind(args, kwargs)
+        call = self._bind(args, kwargs)
         compilation, results, sizes = self._run(call, arrays := self._arrays(call))
         program = compilation.program
-        if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, arrays)):
-            if program.returns_results_as_they_are:
+        if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, call.values)):
+            if all(map(is_array, args)) and program.returns_results_as_they_are:
                 self._shortcut = compilation.executable.shortcut() or _no_shortcut
+        kind = backends.arrays_of(call.device)
         for position, result in program.writes:
-            _write(call.values[position], arrays[position], results[result])
-        deliver = to_torch if any(map(is_torch, call.values)) else _unchanged
+            kind.write(call.values[position], arrays[position], results[result])
+        deliver = kind.giver(call.values)
         symbols = dict(zip(program.symbols, sizes, strict=True))
         return program.output.build(Outcome(arrays, results, symbols, deliver))
 
@@ -128,7 +136,7 @@ class Model:
         value = call.values[position]
         try:
             if is_array(value) or isinstance(value, np.generic):
-                return to_numpy(value)
+                return backends.arrays_of(call.device).take(value)
             if type(value) is int and -(2**63) <= value < 2**63:
                 return np.array(value, INT64)
             raise ArgumentError(f"expected an array or a 64-bit int, but got {value!r:.60}")
@@ -143,18 +151,19 @@ class Model:
         """A compilation that this call has not tried, and whether it was made for this call."""
 
         def known() -> Compilation | None:
-            return next(
-                (c for c in self._compilations if c.key == call.key and c not in tried), None
-            )
+            alike = (c for c in self._compilations if (c.key, c.device) == (call.key, call.device))
+            return next((c for c in alike if c not in tried), None)
 
         if (found := known()) is None:
             with self._lock:  # Threads that arrive together wait for one compilation.
                 if (found := known()) is None:
-                    return self._compile(call.key, self.source.translate(call, arrays)), True
+                    program = self.source.translate(call, arrays)
+                    return self._compile(call.key, program, call.device), True
         return found, False
 
-    def _compile(self, key: Hashable, program: Program) -> Compilation:
-        compilation = Compilation(key, program, pipeline.build(program.graph, self.options))
+    def _compile(self, key: Hashable, program: Program, device: str) -> Compilation:
+        executable = pipeline.build(program.graph, replace(self.options, device=device))
+        compilation = Compilation(key, program, executable, device)
         self._keep(compilation)
         return compilation
 
@@ -165,15 +174,3 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<partita.Model {self.source.name}>"
-
-
-def _unchanged(array: Array) -> Array:
-    return array
-
-
-def _write(given: Any, array: Array, contents: Array) -> None:
-    """Change an input in place, as the source program does."""
-    target = given if isinstance(given, np.ndarray) else array
-    if not target.flags.writeable:
-        raise ArgumentError("the model changes one of its inputs in place, but that is read-only")
-    target[...] = contents

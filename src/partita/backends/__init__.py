@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from partita.arrays import Arrays
 from partita.dtypes import Array
 from partita.errors import ArgumentError
 from partita.graph import Graph, Node
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from partita.lower.plan import Kernel, Plan
 
 ENTRY_POINT_GROUP = "partita.backends"
-_BUILT_IN = ("cpu", "reference")
+_BUILT_IN = ("cpu", "cuda", "reference")
 
 
 class Executable(Protocol):
@@ -59,3 +60,9 @@ def find(device: str) -> Backend:
         known = ", ".join(sorted({*_BUILT_IN, *installed.names}))
         raise ArgumentError(f"there is no device {device!r}; the devices are {known}")
     return cast(Backend, installed[device].load())
+
+
+@cache
+def arrays_of(device: str) -> Arrays:
+    """NumPy's, unless the back end has `arrays` of its own."""
+    return getattr(find(device), "arrays", Arrays())

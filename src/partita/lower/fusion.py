@@ -25,6 +25,7 @@ from partita.lower.groups import (
 )
 from partita.lower.hints import guess_count
 from partita.lower.layouts import preferred_orders
+from partita.lower.routines import Routine
 from partita.lower.storage import Storage, dense
 from partita.lower.terms import Loops, axes_of
 from partita.ops.nn.attention import Attention
@@ -51,6 +52,7 @@ _MOST_REPEATED_COST = 24
 _CHEAPER_THAN_STORING = 10
 _MOST_DEPTH = 48
 _MOST_PRODUCTS = 4
+_STANDS_ALONE = Attention | Scan | Scatter | Argsort | Routine
 
 Demands = dict[Demand, int]
 """Each with the number of operators that stand between it and its kernel's store."""
@@ -103,6 +105,8 @@ class Fusion:
                 self._compute(node, demand, depth)
             return
         facts = self._region.facts[node]
+        if isinstance(node.op, Routine) and node.op.order is not None:
+            self.storage.setdefault(node, dense("owned", node.type, node.op.order))
         if node not in self.storage:
             home, since = self._homes.get(node, (None, None))
             type = TensorType(facts.shape(node.shape), node.dtype)
@@ -124,7 +128,7 @@ class Fusion:
         op = node.op
         if op.is_free or not demands:
             return None
-        if isinstance(op, Attention | Scan | Scatter | Argsort):
+        if isinstance(op, _STANDS_ALONE):
             return f"{op.name} is a kernel of its own"
         groups = {demand.group for demand in demands}
         repeats = sum(demand.points for demand in demands) / guess_count(node.type.numel)
@@ -209,7 +213,7 @@ class Fusion:
         index = group.index(node.shape)
         group.loops = only_axes(tuple(index[dim] for dim in self.storage[node].order))
         group.stores.append(Element(node, index))
-        group.is_map = not isinstance(node.op, Attention | Scan | Scatter | Argsort)
+        group.is_map = not isinstance(node.op, _STANDS_ALONE)
         self._compute(node, Demand(group, index, group.loops), 0)
 
     def _compute(self, node: Node, demand: Demand, depth: int) -> None:
@@ -280,6 +284,11 @@ class Fusion:
             case Argsort():
                 recipe.lines = (group.line(operands[0].shape[-1]),)
                 stored(operands[0], (*index[:-1], recipe.lines[0].axis))
+            case Routine(batch=batch):
+                for operand in operands:
+                    lines = tuple(map(group.line, operand.shape[batch:]))
+                    recipe.lines += lines
+                    stored(operand, (*index[:batch], *(line.axis for line in lines)))
             case Attention():
                 keys, width = recipe.lines = tuple(map(group.line, operands[1].shape[-2:]))
                 stored(operands[0], (*index[:-1], width.axis))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from partita import sym
@@ -14,6 +14,7 @@ from partita.lower.groups import Element, Group, Recipe, only_axes
 from partita.lower.loops import CannotCutError, normalised, without_axes
 from partita.lower.plan import Address, Body, Buffer, Kernel, Part
 from partita.lower.products import has_strided_rows, products_of, stride_along
+from partita.lower.routines import Routine
 from partita.lower.storage import Storage
 from partita.lower.terms import (
     Line,
@@ -158,6 +159,15 @@ class KernelMaker:
                     next(iter(operands), None), target, scale, diagonal, masked_rows_are_zero,
                 )  # fmt: skip
                 return [attend]
+            case Routine(op, shared, order):
+                lines = iter(root.lines)
+                tensors = tuple(
+                    terms.Strided((*islice(lines, len(operand.shape) - shared),), self._load(read))
+                    for operand, read in zip(node.operands, root.stored, strict=True)
+                )
+                own = (_line_of(position, f"r{n}") for n, position in enumerate(index[shared:]))
+                batch, result = Loops(only_axes(index[:shared])), terms.Strided((*own,), target)
+                return [terms.Call(batch, op, tensors, result, order is not None)]
         stores = (Store(self._load(element), self._values[element]) for element in group.stores)
         return [Map(loops, tuple(dict.fromkeys(stores)))]
 
@@ -212,6 +222,11 @@ class KernelMaker:
         if isinstance(nest, terms.Attend):
             if stride_along(nest.key.offset, nest.depth.axis) is None:
                 raise MustStoreError({self._group.root.operands[1]: reason})
+        if isinstance(nest, terms.Call):
+            pairs = zip(self._group.root.operands, nest.operands, strict=True)
+            if odd := [node for node, tensor in pairs if not self._is_strided(tensor.element)]:
+                reason = "strides cannot express this view, and a library reads it"
+                raise MustStoreError(dict.fromkeys(odd, reason))
         products = products_of(nest)
         if products.dots and products.column is None:
             if (error := self._must_store(MatMul, "its user mixes its rows and columns")).nodes:
@@ -219,6 +234,10 @@ class KernelMaker:
         if not all(map(has_strided_rows, products.dots)):
             nodes = (element.node for element in self._group.recipes)
             raise MustStoreError({n.operands[0]: reason for n in nodes if isinstance(n.op, MatMul)})
+
+    def _is_strided(self, load: Load) -> bool:
+        strides = (stride_along(load.offset, axis) for axis in load.axes)
+        return all(s is not None and self._facts.proves(sym.ge(s, 0)) for s in strides)
 
     def _must_store(self, kind: type, reason: str) -> MustStoreError:
         nodes = (element.node for element in self._group.recipes)
@@ -233,7 +252,7 @@ def _line_of(position: Size, name: str) -> Line:
 
 
 def _nothing_broadcasts(nest: Nest, facts: Facts) -> Condition:
-    """That each dynamic axis which might be 1 and repeated is not. `Expand` leaves these switches."""
+    """That no dynamic axis is 1 and repeated. `Expand` leaves a switch for each that may be."""
     if not isinstance(nest, Map):
         return True
     parts = parts_of(*(facts.simplify(t.offset) for t in walk(nest) if isinstance(t, Load)))
@@ -250,7 +269,7 @@ def _without_idle_stores(nest: Nest) -> Nest | None:
 
 
 def _standardised(nest: Nest) -> Shared:
-    """Numbers axes and slots in order, and moves fixed offsets out, so that like nests are equal."""
+    """Numbers axes and slots, and moves fixed offsets out, so that like nests are equal."""
     slots: dict[tuple[int, Size], int] = {}
     axes = [axis for term in walk(nest) if isinstance(term, Loops) for axis in term.members]
     names = {axis: Axis(f"x{number}", axis.extent) for number, axis in enumerate(axes)}

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from partita.graph import Node, Op, map_sizes
 from partita.lower.hints import guess, guess_count
+from partita.lower.routines import Routine
 from partita.lower.terms import axes_of
 from partita.ops.nn.attention import Attention
 from partita.ops.primitives import (
@@ -43,6 +44,8 @@ def _preference(node: Node, orders: dict[Node, Order]) -> Order | None:
     natural = tuple(range(len(node.shape)))
     given = next((orders[operand] for operand in node.operands if operand in orders), None)
     match node.op:
+        case Routine(order=order):
+            return order or natural
         case MatMul():
             return natural
         case Attention() if len(natural) > 2:  # Heads side by side, as the next product reads them.

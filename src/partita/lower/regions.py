@@ -84,7 +84,7 @@ class _Lowering:
         self._split_into_stages(graph, facts, targets)
 
     def _split_into_stages(self, graph: Graph, facts: Facts, targets: Sequence[Storage]) -> None:
-        """A stage ends where symbols are bound. Its checks all come first, as kernels cannot fail."""
+        """A stage ends where symbols are bound. Its checks come first, as kernels cannot fail."""
         checks: list[Check] = []
 
         def end_stage() -> Facts:

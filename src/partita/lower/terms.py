@@ -1,6 +1,6 @@
 """Kernels as plain data. They say nothing of vectors, threads or warps.
 
-    nest  := map(loops, store*) | scan | scatter | sort | attend
+    nest  := map(loops, store*) | scan | scatter | sort | attend | call
     value := literal | size | load | apply(function, value*) | convert | reduction | dot
 
 Memory is named by slot, and addressed by offsets that are symbolic sizes in the loops' axes.
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from partita.dtypes import DType
+from partita.graph import Op
 from partita.interning import Interned
 from partita.sym import Axis, Size, Symbol, Symbolic, product, variables_of
 
@@ -242,7 +243,7 @@ class Running(Nest):
 
 @dataclass(frozen=True, eq=False)
 class Update(Nest):
-    """Stores in the order of `along`, where targets may repeat. `combine` takes in the old value."""
+    """Stores in the order of `along`, where targets may repeat. `combine` takes in the old one."""
 
     along: Loops
     combine: str | None
@@ -276,3 +277,25 @@ class Attend(Nest):
     scale: float
     diagonal: Size | None
     masked_rows_are_zero: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Strided(Term):
+    """A tensor in memory. Its offset has one stride, never negative, along each axis."""
+
+    lines: tuple[Line, ...]
+    element: Load
+
+    @property
+    def slot(self) -> int:
+        return self.element.slot
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Nest):
+    """A `Routine` over the batch axes in `loops`. If it `allocates`, `target` fills a buffer."""
+
+    op: Op
+    operands: tuple[Strided, ...]
+    target: Strided
+    allocates: bool

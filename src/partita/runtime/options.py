@@ -17,7 +17,7 @@ class Options:
     threads: int | None = None
     """How many threads one call may use. None is every core that the process may run on."""
     device: str = "cpu"
-    """The name of a back end."""
+    """The name of a back end. Under "cpu", a call with arrays on a GPU still runs there."""
     donate: Sequence[str] = ()
     """Names of inputs whose memory a call may take over."""
     precision: str = "float32"

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from partita.dtypes import Array
 from partita.graph import Graph
-from partita.runtime.interface import Interface
+from partita.runtime.interface import Interface, Slot
 from partita.runtime.results import ArrayOutput, ContainerOutput, Output
 from partita.sym import Symbol
 
@@ -29,6 +29,11 @@ class Program:
     """None if the arguments are just the graph's parameters, by position or by name."""
 
     @property
+    def calls(self) -> Interface:
+        names = tuple(parameter.origin.place for parameter in self.graph.parameters)
+        return self.interface or Interface(dict.fromkeys(names, Slot.ARRAY), names)
+
+    @property
     def returns_results_as_they_are(self) -> bool:
         """Whether the caller gets the one result bare, or several as a tuple, and nothing else."""
         plain = tuple(ArrayOutput("results", n) for n in range(len(self.graph.results)))
@@ -46,6 +51,7 @@ class Call:
     key: Hashable
     values: Sequence[Any]
     context: Any = None
+    device: str = "cpu"
 
 
 class Source(Protocol):

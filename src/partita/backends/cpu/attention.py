@@ -11,13 +11,14 @@ import math
 from partita import sym
 from partita.backends.cpu import tiles
 from partita.backends.cpu.code import ceil_divided
-from partita.backends.cpu.evaluation import Evaluator, linear
+from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.mathematics import exp
 from partita.backends.cpu.tasks import Effort, own_units
 from partita.backends.cpu.tiles import Multiplier, Span
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import FLOAT32, INT64
 from partita.lower import terms
+from partita.lower.nests import linear
 from partita.lower.terms import Attend
 
 _KEYS = 192

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partita import sym
-from partita.backends.cpu import machine, parts
+from partita.backends.cpu import machine, tasks, weights
 from partita.backends.cpu.abi import RUN, Context, Status
 from partita.backends.cpu.code import Code, Module
-from partita.backends.cpu.evaluation import parameters
+from partita.backends.cpu.jobs import Job, job_for
+from partita.backends.cpu.pool import MOST_THREADS
 from partita.backends.cpu.sizes import CheckedSizes
 from partita.backends.cpu.target import Target
 from partita.backends.cpu.values import Value
-from partita.backends.cpu.weights import Packing, Weights, packings
-from partita.dtypes import INT64, Array
+from partita.backends.cpu.weights import Packing, Recipe, Weights
+from partita.dtypes import BOOL, INT64, Array
 from partita.graph import Check
 from partita.lower import plan as steps
 from partita.lower.plan import ALIGNMENT, Address, Body, Buffer, Plan, Step, all_steps, cell_bytes
@@ -35,27 +36,33 @@ class Compiled:
     """The words of the record that come before the symbols."""
 
 
-def compile_plan(plan: Plan, target: Target) -> Compiled:
+def compile_plan(plan: Plan, target: Target, precision: str = "float32") -> Compiled:
     module = Module(target)
     with module.function(RUN, 6) as code:
-        driver = _Driver(code, plan)
+        driver = _Driver(code, plan, Weights(target, precision))
         driver.emit()
     objects = machine.object_code(module.ir, target, optimise=False), *driver.objects
-    weights = driver.weights.arrays()
+    arrays = weights.arrays(driver.weights.recipes)
     return Compiled(
-        objects, weights, tuple(driver.checks), tuple(driver.symbols), len(driver.answers)
+        objects, arrays, tuple(driver.checks), tuple(driver.symbols), len(driver.answers)
     )
 
 
 class _Driver:
-    def __init__(self, code: Code, plan: Plan) -> None:
+    def __init__(self, code: Code, plan: Plan, table: Weights) -> None:
         self._code, self._plan, graph = code, plan, plan.graph
         self._context, self._table, self._inputs, self._shapes, self._outputs, self._record = map(
             code.pointer, code.arguments
         )
         self.answers = [*(size for node in graph.results for size in node.shape), *graph.sizes]
-        self.weights = Weights(code.target)
-        self.objects: dict[bytes, None] = {}
+        self.weights = table
+        self._jobs = {
+            k: [job_for(body, table, code.target) for body in k.bodies] for k in plan.kernels
+        }
+        jobs = [job for own in self._jobs.values() for job in own]
+        routines = {call.routine.name: call.routine for job in jobs for call in job.calls}
+        self.objects = dict.fromkeys(o for routine in routines.values() for o in routine.objects)
+        self._workspace = Buffer("owned", BOOL, max((job.workspace for job in jobs), default=0))
         self.checks: list[Check] = []
         self._kernels = {kernel: number for number, kernel in enumerate(plan.kernels)}
         self.symbols: dict[Symbol, int] = {}
@@ -68,16 +75,18 @@ class _Driver:
             for step in all_steps(plan.steps)
             if isinstance(step, steps.Allocate | steps.Reserve | steps.Move)
         )
-        self._holders = {buffer: number for number, buffer in enumerate(owned)}
-        self._held = code.array(INT64, len(owned))  # Addresses, or 0 while not allocated.
-        bodies = (body for kernel in plan.kernels for body in kernel.bodies)
-        self._job = code.array(INT64, max(map(_job_words, bodies), default=0))
+        self._holders = {buffer: number for number, buffer in enumerate([*owned, self._workspace])}
+        self._held = code.array(INT64, len(self._holders))  # Addresses, or 0 until allocated.
+        self._job = code.array(INT64, max((job.words for job in jobs), default=0))
 
     def emit(self) -> None:
         code, plan = self._code, self._plan
         with code.loop(0, len(self._holders)) as number:
             self._held[number] = 0
         self._bind_inputs()
+        if self._workspace.size != 0:
+            self._threads = self._context[Context.THREADS].at_most(MOST_THREADS)
+            self._allocate(self._workspace, self._threads * self._sizes.size(self._workspace.size))
         self._steps(plan.steps)
         for place, size in enumerate(self.answers):
             self._record[place] = self._sizes.size(size)
@@ -128,9 +137,9 @@ class _Driver:
                     self._fail_if(~size(condition), len(self.checks))
                 case steps.Kernel(bodies):
                     self._context[Context.KERNEL] = self._kernels[step]
-                    self._launch_first(bodies)
+                    self._launch_first(bodies, self._jobs[step])
                 case steps.Allocate(buffer):
-                    self._allocate(buffer, buffer.bytes)
+                    self._allocate(buffer, size(buffer.bytes))
                 case steps.Reserve():
                     self._reserve(step)
                 case steps.Release(buffer):
@@ -167,15 +176,15 @@ class _Driver:
             code.jump_if(self._sizes.size(step.stop) != 0, done)
         code.place(done)
 
-    def _allocate(self, buffer: Buffer, size: Size) -> Value:
-        address = self._code.call(self._context[Context.ALLOCATE], self._sizes.size(size))
+    def _allocate(self, buffer: Buffer, size: Value) -> Value:
+        address = self._code.call(self._context[Context.ALLOCATE], size)
         self._held[self._holders[buffer]] = address
         self._fail_if(address == 0, Status.NO_MEMORY)
         return address
 
     def _reserve(self, step: steps.Reserve) -> None:
         sizes = [(cell_bytes(cell) // ALIGNMENT + 1) * ALIGNMENT for cell in step.cells]
-        start = self._allocate(step.arena, sym.total(sizes))
+        start = self._allocate(step.arena, self._sizes.size(sym.total(sizes)))
         for cell, size in zip(step.cells, sizes, strict=True):
             self._sizes.known.update(dict.fromkeys(cell, start))
             start += self._sizes.size(size)
@@ -200,46 +209,37 @@ class _Driver:
         offset = address.offset * buffer.dtype.itemsize
         return start if offset == 0 else start + self._sizes.size(offset)
 
-    def _launch_first(self, bodies: Sequence[Body]) -> None:
+    def _launch_first(self, bodies: Sequence[Body], jobs: Sequence[Job]) -> None:
         if len(bodies) == 1:
-            self._launch(bodies[0])
+            self._launch(jobs[0])
             return
         with self._code.either(self._sizes.size(bodies[0].condition)) as (first, others):
             with first, self._sizes.scope():
-                self._launch(bodies[0])
+                self._launch(jobs[0])
             with others, self._sizes.scope():
-                self._launch_first(bodies[1:])
+                self._launch_first(bodies[1:], jobs[1:])
 
-    def _launch(self, body: Body) -> None:
-        code, size, target = self._code, self._sizes.size, self._code.target
-        words: list[Value | int] = [len(body.parts)]
-        efforts = []
-        for part in body.parts:
-            packed = packings(part, target)
-            types = tuple((dot, self.weights.stored_type(p)) for dot, p in packed.items())
-            routine = parts.routine(part.nest, types, target)
-            self.objects.update(dict.fromkeys(routine.objects))
-            efforts.append(routine.effort)
-            panels: dict[int, Packing] = {dot.right.slot: p for dot, p in packed.items()}
-            own = [
-                self._table[self.weights.number(panels[n])] if n in panels else self._address(slot)
-                for n, slot in enumerate(part.slots)
-            ] + [size(parameter) for parameter in parameters(part.nest)]
-            words += [code.address_of(routine.name, parts.WORDS), len(own), *own]
+    def _launch(self, job: Job) -> None:
+        code, size, taken = self._code, self._sizes.size, 0
+        words: list[Value | int] = [len(job.calls)]
+        for call in job.calls:
+            own = list(map(self._word, call.words))
+            if share := call.routine.workspace:
+                own.append(self._held[self._holders[self._workspace]] + self._threads * taken)
+                with code.loop(0, self._threads) as thread:
+                    code.pointer(own[-1] + thread * share)[0] = tasks.NOTHING_KEPT
+                taken += share
+            words += [code.address_of(call.routine.name, tasks.WORDS), len(own), *own]
         for place, word in enumerate(words):
             self._job[place] = word
-        cycles, units = (
-            sym.total(e.cycles for e in efforts),
-            sym.maximum(1, *(e.units for e in efforts)),
-        )
-        code.call(
-            self._context[Context.LAUNCH], self._context, self._job, size(cycles), size(units)
-        )
+        launch = self._context[Context.LAUNCH]
+        code.call(launch, self._context, self._job, size(job.cycles), size(job.units))
+
+    def _word(self, word: Address | Recipe | Size) -> Value:
+        if isinstance(word, Buffer | Packing):
+            return self._table[self.weights.number(word)]
+        return self._address(word) if isinstance(word, Address) else self._sizes.size(word)
 
 
 def _allocated(step: steps.Allocate | steps.Reserve) -> Buffer:
     return step.buffer if isinstance(step, steps.Allocate) else step.arena
-
-
-def _job_words(body: Body) -> int:
-    return 1 + sum(2 + len(part.slots) + len(parameters(part.nest)) for part in body.parts)

@@ -12,58 +12,13 @@ from partita.backends.cpu import elements
 from partita.backends.cpu.code import Code
 from partita.backends.cpu.sizes import Sizes
 from partita.backends.cpu.values import Pointer, Value
-from partita.dtypes import FLOAT32, FLOAT64, INT32, DType, computed_in
+from partita.dtypes import FLOAT32, INT32, computed_in
 from partita.lower import terms
-from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of, walk
+from partita.lower.nests import accumulator_type, as_reduction, linear, parameters, slot_count
+from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of
 from partita.ops.primitives import identity
-from partita.sym import Axis, Size, Symbolic, linear_in
+from partita.sym import Axis, Size
 from partita.sym.expr import Atom
-
-_SHORT_SUM = 256
-"""The most terms that one float32 accumulator takes. Longer sums are kept in float64."""
-
-
-@lru_cache(maxsize=1024)
-def parameters(nest: Nest) -> tuple[Atom, ...]:
-    """The sizes that a nest's code is given: the greatest atoms that mention no axis."""
-    found: dict[Atom, None] = {}
-
-    def visit(size: Symbolic) -> None:
-        if isinstance(size, Atom) and not axes_of(size):
-            found[size] = None
-        else:
-            for child in size.children:
-                visit(child)
-
-    for term in walk(nest):
-        for size in term.sizes:
-            visit(size)
-    return tuple(found)
-
-
-def slot_count(nest: Nest) -> int:
-    return 1 + max(term.slot for term in walk(nest) if isinstance(term, Load))
-
-
-@lru_cache(maxsize=4096)
-def linear(load: Load, axis: Axis) -> tuple[Size, Size] | None:
-    """`load`'s stride along `axis` and the rest of its offset, if it has one stride."""
-    if any(axis in lookup.axes for lookup in load.lookups):
-        return None
-    return linear_in(load.offset, axis)
-
-
-def is_contiguous(load: Load, axis: Axis) -> bool:
-    """Whether neighbours along `axis` are neighbours in memory, at least when nothing broadcasts."""
-    line = linear(load, axis)
-    return line is not None and (line[0] == 1 or isinstance(line[0], sym.expr.Select))
-
-
-def as_reduction(term: Dot | Reduction) -> Reduction:
-    if isinstance(term, Reduction):
-        return term
-    product = terms.Apply(term.dtype, "mul", (term.left, term.right))
-    return Reduction(term.dtype, "add", term.loops, product)
 
 
 @dataclass(frozen=True)
@@ -77,12 +32,13 @@ class Lanes:
 
 
 class Evaluator(Sizes):
-    """`words` holds the address of each of the nest's slots, and then its `parameters`."""
+    """`words` holds the address of each of the nest's slots, its `parameters`, and any others."""
 
     def __init__(self, code: Code, nest: Nest, words: Pointer) -> None:
         super().__init__(code)
         self.slots = [words[slot] for slot in range(slot_count(nest))]
         self.known.update({p: words[len(self.slots) + n] for n, p in enumerate(parameters(nest))})
+        self.extra_words = words + (len(self.slots) + len(parameters(nest)))
         self.lanes: Lanes | None = None
         self.supplied: dict[Term, Callable[[], Value]] = {}
         """Values that the schedule has its own way to get."""
@@ -236,7 +192,7 @@ class Evaluator(Sizes):
             loaded = (self.pointer(load, rest) + first).load(lanes.count, lanes.mask)
             return loaded if stride == 1 else loaded.shuffled(range(lanes.count)[::-1])
         if not isinstance(stride, sym.expr.Select) or (stride.if_true, stride.if_false) != (1, 0):
-            return self.base(load).gather(self.offset(load), lanes.mask)
+            return self.base(load).gather(self.offset(load).repeated(lanes.count), lanes.mask)
         start = self.pointer(load, rest)  # Of an axis that may turn out to be broadcast.
         result = code.variable(code.constant(0, start.dtype, lanes.count))
         with code.either(self.size(stride) != 0) as (moves, stays):
@@ -249,7 +205,7 @@ class Evaluator(Sizes):
     def store(self, target: Load, value: Value) -> None:
         lanes, value = self.lanes, elements.encoded(value, target.dtype)
         if lanes is None or lanes.axis not in target.axes:
-            self.pointer(target).store(value)
+            self.pointer(target).store(value.shuffled([0]) if value.lanes > 1 else value)
             return
         stride, rest = linear(target, lanes.axis) or (None, 0)
         if stride == 1:
@@ -257,7 +213,7 @@ class Evaluator(Sizes):
                 value.repeated(lanes.count), lanes.mask
             )
         else:
-            self.base(target).scatter(self.offset(target), value, lanes.mask)
+            self.base(target).scatter(self.offset(target).repeated(lanes.count), value, lanes.mask)
 
     def store_all(self, stores: Sequence[Store]) -> None:
         values = [self.value(store.value) for store in stores]
@@ -265,7 +221,7 @@ class Evaluator(Sizes):
             self.store(store.target, value)
 
     def _reduce(self, term: Reduction) -> Value:
-        """Across the lanes that are open, if it depends on them; or else along its own last axis."""
+        """Across the open lanes, if it depends on them, or else along its own last axis."""
         code, axes = self.code, term.loops.members
         outer = self.lanes if self.lanes and self.lanes.axis in term.axes else None
         own = 1 if outer or not axes else self._reduction_lanes(term)
@@ -304,12 +260,6 @@ class Evaluator(Sizes):
         condition = sym.all_of(*(sym.ge(axis.extent, 1) for axis in axes))
         with self.code.when(condition is True or self.size(condition)), self.scope():
             yield
-
-
-def accumulator_type(combine: str, dtype: DType, count: Size, lanes: int = 1) -> DType:
-    is_short = isinstance(count, int) and count <= _SHORT_SUM * lanes
-    is_long_sum = combine in ("add", "mul") and computed_in(dtype) == FLOAT32 and not is_short
-    return FLOAT64 if is_long_sum else computed_in(dtype)
 
 
 @lru_cache(maxsize=4096)

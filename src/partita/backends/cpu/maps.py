@@ -7,41 +7,23 @@ from collections.abc import Callable, Sequence
 from partita import sym
 from partita.backends.cpu import elements
 from partita.backends.cpu.code import ceil_divided
-from partita.backends.cpu.evaluation import (
-    Evaluator,
-    accumulator_type,
-    as_reduction,
-    is_contiguous,
-)
+from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.tasks import Effort, own_units
 from partita.dtypes import FLOAT32, computed_in
 from partita.lower import terms
-from partita.lower.hints import guess_count
+from partita.lower.nests import (
+    accumulator_type,
+    is_contiguous,
+    reads_along_itself,
+    reductions,
+    shared_depth,
+)
 from partita.lower.terms import Dot, Load, Map, Nest, Reduction, Running, Term, Update, walk
 from partita.ops.primitives import FUNCTIONS, identity
 from partita.sym import Axis, Size
 
 _BLOCK = 2048
 """Elements of the innermost loop in one unit of work."""
-
-_LEAST_ROW = 8
-"""A reduction shorter than this does not fill a vector by itself."""
-
-
-def _reductions(nest: Term) -> list[Reduction]:
-    return [as_reduction(term) for term in walk(nest) if isinstance(term, Reduction | Dot)]
-
-
-def _prefers_own_lanes(reduction: Reduction, axis: Axis) -> bool:
-    """Whether its reads run along its own last axis more than along `axis`."""
-    if not reduction.loops.members:
-        return False
-    own = reduction.loops.members[-1]
-    loads = [term for term in walk(reduction) if isinstance(term, Load)]
-    strided = [load for load in loads if axis in load.axes and not is_contiguous(load, axis)]
-    return guess_count(own.extent) >= _LEAST_ROW and any(
-        is_contiguous(load, own) for load in strided
-    )
 
 
 def _vector_axis(nest: Nest) -> Axis | None:
@@ -50,20 +32,13 @@ def _vector_axis(nest: Nest) -> Axis | None:
     last = nest.loops.members[-1]
     if isinstance(nest, Running | Update):
         return last if is_contiguous(nest.store.target, last) else None
-    inner = (reduction for reduction in _reductions(nest) if last in reduction.axes)
-    return None if any(_prefers_own_lanes(reduction, last) for reduction in inner) else last
-
-
-def _shared_depth(nest: Nest) -> int:
-    """How many of the outer loops tasks can share without repeating a reduction."""
-    loops = nest.loops.members
-    outermost = (r for r in _reductions(nest) if r.axes and r.axes <= {*loops})
-    return min((1 + max(map(loops.index, r.axes)) for r in outermost), default=len(loops))
+    inner = (reduction for reduction in reductions(nest) if last in reduction.axes)
+    return None if any(reads_along_itself(reduction, last) for reduction in inner) else last
 
 
 def _block(nest: Nest) -> int:
     """Fewer elements make a unit where each of them is a loop of its own."""
-    has_inner_loops = not isinstance(nest, Map) or _reductions(nest)
+    has_inner_loops = not isinstance(nest, Map) or reductions(nest)
     return 64 if has_inner_loops else _BLOCK
 
 
@@ -82,7 +57,7 @@ def each_point(
 ) -> None:
     """Run `body` at this task's share of the nest's points, in vectors where that pays."""
     code, loops = evaluator.code, nest.loops.members
-    vector, depth = _vector_axis(nest), _shared_depth(nest)
+    vector, depth = _vector_axis(nest), shared_depth(nest)
     lanes = 1 if vector is None else lanes_for(evaluator, nest)
     is_blocked = vector is not None and depth == len(loops)
     if is_blocked and isinstance(loops[-1].extent, int) and loops[-1].extent <= _block(nest):
@@ -165,10 +140,10 @@ def effort(nest: Nest) -> Effort:
     along = nest.along.count if isinstance(nest, Running | Update) else 1
     # In sixteenths of a cycle, which is about what one lane of one instruction costs.
     cost = nest.loops.count * along * _instructions(nest) * (1 if vector is not None else 8)
-    for reduction in _reductions(nest):
+    for reduction in reductions(nest):
         times = sym.product(axis.extent for axis in reduction.axes)
         cost += times * (reduction.loops.count * _instructions(reduction.operand) + 256)
-    depth = _shared_depth(nest)
+    depth = shared_depth(nest)
     extents = [axis.extent for axis in loops[:depth]]
     if vector is not None and depth == len(loops):
         extents[-1] = sym.ceildiv(extents[-1], _block(nest))

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, Protocol
 
-from partita.backends.cpu import attention, machine, maps, matmul, sorting, tiles
+from partita.backends.cpu import attention, machine, maps, matmul, sorting
 from partita.backends.cpu.code import Module
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.target import Target
-from partita.backends.cpu.tasks import Effort
-from partita.dtypes import DType
-from partita.lower.terms import Attend, Dot, Map, Nest, Running, Sort, Update
+from partita.backends.cpu.tasks import WORDS, Effort
+from partita.lower.terms import Attend, Map, Nest, Running, Sort, Update
 
-WORDS = 3
-"""The arguments of a nest's function: see `tasks`."""
 
-_serial = itertools.count()
+class Subroutine(Protocol):
+    """Code that many nests call."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def define(self, module: Module) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -29,31 +32,44 @@ class Routine:
     name: str
     objects: tuple[bytes, ...]
     effort: Effort
+    workspace: int
+    """The bytes that each thread needs for itself."""
 
 
 @lru_cache(maxsize=512)
-def routine(nest: Nest, packed: tuple[tuple[Dot, DType], ...], target: Target) -> Routine:
-    module, name = Module(target), f"partita_part_{next(_serial)}"
-    multipliers: Iterable[tiles.Multiplier] = ()
-    with module.function(name, WORDS) as code:
+def routine(nest: Nest, packed: tuple[tuple[int, matmul.Packed], ...], target: Target) -> Routine:
+    """`packed` names the slots that hold ready-made panels."""
+    module, workspace = Module(target), 0
+    subroutines: Sequence[Subroutine] = ()
+    with module.function("part", WORDS) as code:
         evaluator = Evaluator(code, nest, code.pointer(code.arguments[0]))
         match nest:
             case Map() if matmul.is_tiled(nest):
                 products = matmul.Schedule(evaluator, nest, dict(packed))
                 products.emit()
-                multipliers, effort = products.multipliers.values(), matmul.effort(nest, target)
+                subroutines, workspace = products.subroutines, products.workspace
+                effort = matmul.effort(nest, target)
             case Attend():
                 schedule = attention.Schedule(evaluator, nest)
                 schedule.emit()
-                multipliers, effort = schedule.multipliers, attention.effort(nest)
+                subroutines, effort = schedule.multipliers, attention.effort(nest)
             case Sort():
                 sorting.emit(evaluator, nest)
                 effort = sorting.effort(nest)
             case _:
                 _LOOPS[type(nest)](evaluator, nest)
                 effort = maps.effort(nest)
-    objects = machine.object_code(module.ir, target), *map(tiles.object_code, multipliers)
-    return Routine(name, objects, effort)
+    text = str(module.ir)
+    name = "partita_part_" + hashlib.sha256(text.encode()).hexdigest()[:24]
+    own = machine.object_code(text.replace('@"part"', f'@"{name}"'), target)
+    return Routine(name, (own, *map(_subroutine_code, subroutines)), effort, workspace)
 
 
 _LOOPS: dict[type, Any] = {Map: maps.emit_map, Running: maps.emit_running, Update: maps.emit_update}
+
+
+@cache
+def _subroutine_code(subroutine: Subroutine) -> bytes:
+    module = Module(subroutine.target)
+    subroutine.define(module)
+    return machine.object_code(module.ir, subroutine.target)

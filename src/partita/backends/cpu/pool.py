@@ -59,7 +59,7 @@ class _State(IntEnum):
 
 
 def define(module: Module) -> None:
-    with module.function("partita_run_task", 3) as code:
+    with module.function("partita_run_task", 4) as code:
         _run_task(code, *code.arguments)
     with module.function("partita_work", 1) as code:
         _work(code, code.arguments[0])
@@ -79,11 +79,11 @@ def _seat(code: Code, number: Value) -> Pointer:
     return _pool(code) + (number * _Seat.SIZE + _Pool.SEATS)
 
 
-def _run_task(code: Code, job: Value, task: Value, tasks: Value) -> None:
+def _run_task(code: Code, job: Value, task: Value, tasks: Value, thread: Value) -> None:
     words, place = code.pointer(job), code.variable(1)
     with code.loop(0, words[0]):
         part = words + place.value
-        code.call(part[0], part + 2, task, tasks)
+        code.call(part[0], part + 2, task, tasks, thread)
         place.value += part[1] + 2
 
 
@@ -96,7 +96,7 @@ def _work(code: Code, number: Value) -> None:
         code.jump_if((seat + _Seat.NEXT).read_atomically() >= end, exhausted)
         task = (seat + _Seat.NEXT).change_atomically("add", 1)
         code.jump_if(task >= end, exhausted)
-        code.call("partita_run_task", job, task, tasks)
+        code.call("partita_run_task", job, task, tasks, number)
 
 
 @contextmanager
@@ -164,7 +164,7 @@ def _launch(code: Code, context: Pointer, job: Value, cycles: Value, units: Valu
     with code.when(context[Context.CYCLES] > context[Context.BUDGET]):
         code.call(context[Context.ON_BUDGET], context)
     with code.when(cycles < 2 * _TASK_CYCLES):
-        code.leave(code.call("partita_run_task", job, 0, 1))
+        code.leave(code.call("partita_run_task", job, 0, 1, 0))
     # Several parts go through memory together, so they get small tasks even on one thread.
     parts, wanted = code.pointer(job)[0], context[Context.THREADS].at_most(MOST_THREADS)
     most = (parts > 1).choose(_MOST_TASKS, (wanted > 1).choose(wanted * _TASKS_PER_THREAD, 1))
@@ -176,7 +176,7 @@ def _launch(code: Code, context: Pointer, job: Value, cycles: Value, units: Valu
         busy.change_atomically("xchg", 0)
         code.leave()
     with code.loop(0, tasks) as task:
-        code.call("partita_run_task", job, task, tasks)
+        code.call("partita_run_task", job, task, tasks, 0)
 
 
 def _share(code: Code, job: Value, tasks: Value, threads: Value) -> None:

@@ -40,6 +40,15 @@ class Target:
     def converts_float16(self) -> bool:
         return not self.is_x86 or "f16c" in self.features
 
+    @property
+    def adds_beside_multiplying(self) -> bool:
+        """Whether it has as many vector adders as multipliers, and registers to feed both."""
+        return self.cpu in ("znver4", "znver5") and self.vector_bytes == 64
+
+    @property
+    def recodes(self) -> bool:
+        return self.adds_beside_multiplying or "avx512bf16" in self.features
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 

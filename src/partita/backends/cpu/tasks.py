@@ -1,7 +1,7 @@
 """How a nest's work is shared among tasks.
 
-A nest's function is `part(words, task, tasks)`. It cuts its work into units, and does those that
-fall to `task`. Tasks run on any thread, in any order.
+A nest's function is `part(words, task, tasks, thread)`. It cuts its work into units, and does those
+that fall to `task`. Tasks run on any thread, in any order.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ from functools import reduce
 from partita.backends.cpu.code import Code, Variable
 from partita.backends.cpu.values import Value
 from partita.sym import Size
+
+WORDS = 4
+NOTHING_KEPT = -1
+"""The first word of each thread's workspace at the start of a launch."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def product(code: Code, extents: Sequence[Value | int]) -> Value:
 @contextmanager
 def own_units(code: Code, extents: Sequence[Value | int]) -> Iterator[list[Value]]:
     """Loops over this task's share of an index space that is not empty."""
-    _, task, tasks = code.arguments
+    _, task, tasks, _ = code.arguments
     begin, end = code.variable(0), code.variable(product(code, extents))
     with code.when(tasks > 1):
         begin.value, end.value = end.value * task // tasks, end.value * (task + 1) // tasks

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
-from partita.backends.cpu import elements, machine
+from partita.backends.cpu import elements
 from partita.backends.cpu.code import Code, Module
-from partita.backends.cpu.evaluation import Evaluator, linear
+from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.target import Target
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import DType, computed_in
+from partita.lower.nests import linear
 from partita.lower.terms import Load
 from partita.sym import Axis
 
@@ -68,13 +68,9 @@ class Multiplier:
         words = (rows, count, start, step, panel, panel_step, depth, sums, adds, *fetched)
         rows.code.call(self.name, *words)
 
-
-@cache
-def object_code(multiplier: Multiplier) -> bytes:
-    module = Module(multiplier.target)
-    with module.function(multiplier.name, 11) as code:
-        _Tiles(code, multiplier).emit()
-    return machine.object_code(module.ir, multiplier.target)
+    def define(self, module: Module) -> None:
+        with module.function(self.name, 11) as code:
+            _Tiles(code, self).emit()
 
 
 class _Tiles:

@@ -224,7 +224,7 @@ def _in_memory(dtype: DType) -> DType:
 
 
 class Pointer:
-    """Addresses elements of `dtype`. With a mask, the other lanes are not touched, and read as 0."""
+    """Addresses elements of `dtype`. Lanes outside a mask are not touched, and read as 0."""
 
     def __init__(self, code: Code, value: Any, dtype: DType) -> None:
         self.code, self.ir, self.dtype = code, value, _in_memory(dtype)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from partita.backends.cpu import matmul
+from partita.backends.cpu import matmul, pairing, recoding
+from partita.backends.cpu.halving import Halving
+from partita.backends.cpu.matmul import Packed
 from partita.backends.cpu.target import Target
 from partita.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from partita.lower.plan import ALIGNMENT, Buffer, Part
@@ -29,6 +32,7 @@ class Packing:
     strides: tuple[int, ...]
     batch_axes: int
     width: int
+    stored: DType
 
     @property
     def source(self) -> Array:
@@ -37,46 +41,50 @@ class Packing:
         return as_strided(contents[self.offset :], self.shape, strides, writeable=False)
 
     @property
+    def depth(self) -> int:
+        return math.prod(self.shape[self.batch_axes : -1])
+
+    @property
     def packed_shape(self) -> tuple[int, ...]:
         batch, depth = self.shape[: self.batch_axes], self.shape[self.batch_axes : -1]
         return (*batch, math.ceil(self.shape[-1] / self.width), *depth, self.width)
 
     def fill(self, panels: Array) -> None:
         source = self.source
-        if panels.dtype == BFLOAT16:  # The upper halves, which is quicker than rounding.
-            source, panels = source.view(np.uint32), panels.view(np.uint16)
         for number, panel in enumerate(np.moveaxis(panels, self.batch_axes, 0)):
             columns = source[..., number * self.width : (number + 1) * self.width]
-            panel[..., : columns.shape[-1]] = columns >> 16 if panel.dtype == np.uint16 else columns
+            panel[..., : columns.shape[-1]] = columns
+
+    def scales(self) -> Array | None:
+        """Those of `pairing`, for one matrix after another."""
+        columns = self.shape[-1] + -self.shape[-1] % self.width
+        matrices = self.source.reshape(-1, self.depth, self.shape[-1])
+        each = [pairing.scales(matrix, columns) for matrix in matrices]
+        return None if any(one is None for one in each) else np.concatenate(each)  # type: ignore[arg-type]
 
 
-def packings(part: Part, target: Target) -> dict[Dot, Packing]:
-    """For each product of a part whose right operand can be packed now."""
-    if not isinstance(part.nest, Map) or not matmul.is_tiled(part.nest):
-        return {}
-    products, found = products_of(part.nest), {}
-    assert products.column is not None
-    for dot in products.dots:
-        address = part.slots[dot.right.slot]
-        batch = [axis for axis in products.batch if axis in dot.right.axes]
-        axes = (*batch, *dot.loops.members, products.column)
-        shape = tuple(axis.extent for axis in axes)
-        strides = tuple(stride_along(dot.right.offset, axis) for axis in axes)
-        is_fixed = all(isinstance(number, int) for number in (address.offset, *shape, *strides))
-        if address.buffer.kind == "constant" and is_fixed and _is_sole_reader(dot, part):
-            width = matmul.panel_vectors(products, target) * target.lanes(dot.dtype)
-            found[dot] = Packing(address.buffer, address.offset, shape, strides, len(batch), width)  # type: ignore[arg-type]
-    return found
+Recipe: TypeAlias = Buffer | Packing
+"""How one entry of a program's table of weights comes from a constant."""
 
 
-def _is_sole_reader(dot: Dot, part: Part) -> bool:
-    """The slot is about to hold panels, so nothing else may read through it."""
-    children = (child for term in walk(part.nest) for child in term.children)
-    return sum(isinstance(c, Load) and c.slot == dot.right.slot for c in children) == 1
+def arrays(recipes: Sequence[Recipe]) -> list[Array]:
+    """All panels share one block, in the order of use, which NumPy puts on huge pages."""
+    packed = [recipe for recipe in recipes if isinstance(recipe, Packing)]
+    sizes = [math.prod(p.packed_shape) * p.stored.itemsize for p in packed]
+    padded = [size + -size % ALIGNMENT for size in sizes]
+    block = np.zeros(sum(padded) + ALIGNMENT, np.uint8)
+    start, panels = -block.ctypes.data % ALIGNMENT, {}
+    for packing, size, step in zip(packed, sizes, padded, strict=True):
+        panels[packing] = (
+            block[start : start + size].view(packing.stored).reshape(packing.packed_shape)
+        )
+        packing.fill(panels[packing])
+        start += step
+    return [panels[r] if isinstance(r, Packing) else cast(Array, r.contents) for r in recipes]
 
 
 def narrowest_exact_type(contents: Array, target: Target) -> DType:
-    """A 16-bit type that holds every one of these floats, if there is one: it halves the traffic."""
+    """A 16-bit type that holds all of these floats, if there is one: it halves the traffic."""
     if contents.dtype != FLOAT32 or contents.size < _WORTH_NARROWING:
         return contents.dtype
     blocks = np.split(contents, range(1024, contents.size, 1 << 18))
@@ -87,35 +95,79 @@ def narrowest_exact_type(contents: Array, target: Target) -> DType:
     return FLOAT16 if is_half else FLOAT32
 
 
+@dataclass(frozen=True)
+class Operand:
+    """A constant right operand, ready for use. `scales` go with `pairing`."""
+
+    form: Packed
+    packing: Packing
+    scales: Buffer | None
+
+
 class Weights:
-    """The table of constants that a program is given. Each has its number in `arrays`."""
+    """Decides how each constant is stored, and numbers the entries of the program's table."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._numbers: dict[Buffer | Packing, int] = {}
+    def __init__(self, target: Target, precision: str) -> None:
+        self._target, self._rounds = target, precision == "bfloat16"
+        self._numbers: dict[Recipe, int] = {}
         self._types: dict[Buffer, DType] = {}
+        self._operands: dict[Packing, Operand] = {}
 
-    def number(self, constant: Buffer | Packing) -> int:
-        return self._numbers.setdefault(constant, len(self._numbers))
+    @property
+    def recipes(self) -> list[Recipe]:
+        return list(self._numbers)
 
-    def stored_type(self, packing: Packing) -> DType:
-        buffer = packing.buffer
+    def number(self, recipe: Recipe) -> int:
+        return self._numbers.setdefault(recipe, len(self._numbers))
+
+    def operands(self, part: Part) -> dict[int, Operand]:
+        """By slot, the right operands of a part's products that can be packed now."""
+        if not isinstance(part.nest, Map) or not matmul.is_tiled(part.nest):
+            return {}
+        products, found = products_of(part.nest), {}
+        assert products.column is not None
+        for dot in products.dots:
+            address = part.slots[dot.right.slot]
+            batch = [axis for axis in products.batch if axis in dot.right.axes]
+            axes = (*batch, *dot.loops.members, products.column)
+            shape = tuple(axis.extent for axis in axes)
+            strides = tuple(stride_along(dot.right.offset, axis) for axis in axes)
+            is_fixed = all(isinstance(number, int) for number in (address.offset, *shape, *strides))
+            if address.buffer.kind == "constant" and is_fixed and _is_sole_reader(dot, part):
+                width = matmul.panel_vectors(products, self._target) * self._target.lanes(dot.dtype)
+                view = cast(
+                    tuple[int, tuple[int, ...], tuple[int, ...]], (address.offset, shape, strides)
+                )
+                packing = Packing(
+                    address.buffer, *view, len(batch), width, self._stored_type(address.buffer)
+                )
+                if packing not in self._operands:
+                    self._operands[packing] = self._operand(packing)
+                found[dot.right.slot] = self._operands[packing]
+        return found
+
+    def _stored_type(self, buffer: Buffer) -> DType:
+        if self._rounds and buffer.dtype == FLOAT32:
+            return BFLOAT16
         if buffer not in self._types:
             self._types[buffer] = narrowest_exact_type(cast(Array, buffer.contents), self._target)
         return self._types[buffer]
 
-    def arrays(self) -> list[Array]:
-        """All panels share one block, in the order of use, which NumPy puts on huge pages."""
-        packed = [constant for constant in self._numbers if isinstance(constant, Packing)]
-        sizes = [math.prod(p.packed_shape) * self.stored_type(p).itemsize for p in packed]
-        padded = [size + -size % ALIGNMENT for size in sizes]
-        block = np.zeros(sum(padded) + ALIGNMENT, np.uint8)
-        start, panels = -block.ctypes.data % ALIGNMENT, {}
-        for packing, size, step in zip(packed, sizes, padded, strict=True):
-            array = block[start : start + size].view(self.stored_type(packing))
-            panels[packing] = array.reshape(packing.packed_shape)
-            packing.fill(panels[packing])
-            start += step
-        return [
-            panels[c] if isinstance(c, Packing) else cast(Array, c.contents) for c in self._numbers
-        ]
+    def _operand(self, packing: Packing) -> Operand:
+        target, stored, width = self._target, packing.stored, packing.width
+        if packing.buffer.dtype == FLOAT32 and width % recoding.STRIP == 0:
+            if self._rounds and "avx512bf16" in target.features:
+                return Operand(Packed(stored, Halving(target, stored, width)), packing, None)
+            if target.adds_beside_multiplying and pairing.pays(packing.depth, packing.shape[-1]):
+                if (scales := packing.scales()) is not None:
+                    table = Buffer("constant", FLOAT32, scales.size, scales)
+                    return Operand(
+                        Packed(stored, pairing.Pairing(target, stored, width)), packing, table
+                    )
+        return Operand(Packed(stored, None), packing, None)
+
+
+def _is_sole_reader(dot: Dot, part: Part) -> bool:
+    """The slot is about to hold panels, so nothing else may read through it."""
+    children = (child for term in walk(part.nest) for child in term.children)
+    return sum(isinstance(c, Load) and c.slot == dot.right.slot for c in children) == 1

@@ -1,0 +1,61 @@
+"""Products of operands that are rounded to bfloat16, by the processor's own dot product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from partita.backends.cpu import elements
+from partita.backends.cpu.code import Code
+from partita.backends.cpu.recoding import LANES, Block, Product, Recoder
+from partita.backends.cpu.values import Pointer, Value
+from partita.dtypes import BFLOAT16, FLOAT32, INT32
+
+_RUN = 2 * LANES
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """LLVM has this type, but llvmlite has no name for it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_HALVES = ir.VectorType(_BFloat(), _RUN)
+
+
+class Halving(Recoder):
+    method, group, cells = "halves", 2, 1
+
+    def emit_row(
+        self, source: Pointer, scales: Pointer, depth: Value, block: Block, row: Value
+    ) -> Value:
+        code, most = source.code, self.chunk_depth()
+        with code.loop(0, depth, _RUN) as k:
+            mask = code.lane_numbers(_RUN, INT32) < (depth - k).at_most(_RUN).to(INT32)
+            run = elements.encoded((source + k).load(_RUN, mask), BFLOAT16)
+            (block.cells(k // most, row).as_type(BFLOAT16) + k % most).store(run)
+        return depth > 0
+
+    def product(self, code: Code) -> Product:
+        return _Product(code, self)
+
+
+class _Product(Product):
+    def recode(
+        self,
+        first: Value,
+        steps: Value,
+        column: Value,
+        store: Callable[[Value, Sequence[Value]], None],
+    ) -> None:
+        with self.code.loop(0, steps) as step:
+            k = first + 2 * step
+            low, high = (self.panel_row(k + n, column).to(INT32) for n in (0, 1))
+            store(step, [(low | (k + 1 < self.depth).choose(high << 16, 0)).bits_as(FLOAT32)])
+
+    def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
+        halves = [self.code.builder.bitcast(cell.ir, _HALVES) for cell in (*strip, *row)]
+        name = "llvm.x86.avx512bf16.dpbf16ps.512"
+        return total.like(self.code.call_typed(name, total.ir.type, [total.ir, *halves]))

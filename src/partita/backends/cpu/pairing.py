@@ -1,0 +1,178 @@
+"""Winograd's inner product, for processors whose adders work beside their multipliers.
+
+    x*a + y*b  =  (x + b) * (y + a) - x*y - a*b
+
+The last two terms belong to one row and to one column, so over a whole product they cost almost
+nothing. Two additions thus stand in for one of two multiplications. A step takes one such pair and
+one plain term, which keeps both kinds of unit busy, and gives three terms in the time of two.
+
+The sums are as accurate as plain ones when all four numbers are of a size, so both operands are
+scaled by powers of two, which is exact. Rows that are not finite go the plain way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from partita.backends.cpu.code import Code
+from partita.backends.cpu.recoding import CHUNK, LANES, STRIP, Block, Product, Recoder
+from partita.backends.cpu.values import Pointer, Value
+from partita.dtypes import FLOAT32, INT32, Array
+
+_RUN = 3 * LANES
+_RANGE = 2.0**40  # Of the sizes that are scaled. Their squares and products stay far from the ends.
+_LEAST_DENSITY = 0.75  # The share of the scaled weights that must not be near zero.
+_SAMPLES = 1 << 14
+
+
+def pays(depth: int, columns: int) -> bool:
+    """Whether the cycles saved on a row are several times those of preparing it."""
+    return depth * columns // (6 * LANES) >= 2 * (depth // 5 + 60)
+
+
+def _padded(count: Value | int, step: int) -> Value | int:
+    return (count + (step - 1)) // step * step
+
+
+def scales_count(depth: int, columns: int) -> int:
+    """Floats in a matrix's `scales`."""
+    return 2 * (depth + -depth % _RUN) + 2 * columns
+
+
+def scales(matrix: Array, columns: int) -> Array | None:
+    """Powers of two that give each row and each column a typical size of 1, and their inverses.
+
+    None if the matrix is not dense and finite: zeros that pick or skip terms must stay exact.
+    """
+    depth, own = matrix.shape
+    with np.errstate(all="ignore"):
+        across = np.sqrt(np.einsum("kn,kn->n", matrix, matrix) / depth)
+        if not (across < _RANGE).all():
+            return None
+        faint = np.flatnonzero(across < 1 / _RANGE)
+        across = _power_of_two(across)
+        down = _power_of_two(np.sqrt(np.einsum("kn,kn,n->k", matrix, matrix, across**-2) / own))
+    picks = np.random.default_rng(0).integers(0, matrix.shape, (_SAMPLES, 2)).T
+    sample = abs(matrix[*picks]) / down[picks[0]] / across[picks[1]]
+    sample = sample[~np.isin(picks[1], faint)]
+    if not sample.size or np.mean(sample > 1 / 16) < _LEAST_DENSITY:
+        return None
+    # Signs that differ from pair to pair keep x*y from adding up where all inputs are positive.
+    down[::6] *= -1
+    parts = [np.pad(part, (0, -depth % _RUN)) for part in (down, 1 / down)]
+    inverse = 1 / across
+    across[faint[~matrix[:, faint].any(axis=0)]] = 0
+    return np.concatenate(
+        [
+            *parts,
+            np.pad(np.stack([across, inverse], 1), ((0, columns - own), (0, 0)))
+            .reshape(-1, STRIP, 2)
+            .mT.ravel(),
+        ]
+    )
+
+
+def _power_of_two(sizes: Array) -> Array:
+    powers: Array = np.exp2(np.rint(np.log2(np.maximum(sizes, 1 / _RANGE))))
+    return powers.astype(FLOAT32)
+
+
+class Pairing(Recoder):
+    method, group, cells, fewest_rows = "pairs", 3, 3, 20
+
+    def emit_row(
+        self, source: Pointer, scales: Pointer, depth: Value, block: Block, row: Value
+    ) -> Value:
+        code, zero = source.code, source.code.constant(0, FLOAT32, _RUN)
+        squares, sizes, pairs = (
+            code.variable(zero),
+            code.variable(zero),
+            code.variable(zero.shuffled(range(LANES))),
+        )
+
+        def balanced(k: Value, mask: Value | None = None) -> Value:
+            return (source + k).load(_RUN, mask) * (scales + k).load(_RUN)
+
+        def each_run(body: Callable[[Value, Value], None]) -> None:
+            whole = depth - depth % _RUN
+            with code.loop(0, whole, _RUN) as k:
+                body(k, balanced(k))
+            with code.when(whole < depth):
+                body(
+                    whole,
+                    balanced(whole, code.lane_numbers(_RUN, INT32) < (depth - whole).to(INT32)),
+                )
+
+        def measure(k: Value, run: Value) -> None:
+            squares.value = run.times_plus(run, squares.value)
+            sizes.value = (sizes.value.bits_as(INT32) | run.bits_as(INT32)).bits_as(FLOAT32)
+
+        def folded(run: Value, combine: Callable[[Value, Value], Value]) -> Value:
+            first, second, third = (
+                run.shuffled(range(n, n + LANES)) for n in range(0, _RUN, LANES)
+            )
+            return combine(combine(first, second), third).folded(combine)
+
+        each_run(measure)
+        mean = folded(squares.value, Value.__add__) / depth.to(FLOAT32)
+        is_zero = folded(sizes.value.bits_as(INT32), Value.__or__) << 1 == 0
+        exponent = ((mean.bits_as(INT32) >> 23) - 126) >> 1
+        shrink = ((127 - exponent) << 23).bits_as(FLOAT32)
+
+        def write(k: Value, run: Value) -> None:
+            run *= shrink
+            (block.cells(k // CHUNK, row) + k % CHUNK).store(run)
+            x, y = (run.shuffled(range(n, _RUN, 3)) for n in (0, 1))
+            pairs.value = x.times_plus(y, pairs.value)
+
+        each_run(write)
+        notes = block.notes(row)
+        notes[0] = pairs.value.folded(Value.__add__)
+        notes[1] = is_zero.choose(0, ((127 + exponent) << 23).bits_as(FLOAT32))
+        return is_zero | ((mean > _RANGE**-2) & (mean < _RANGE**2))
+
+    def product(self, code: Code) -> Product:
+        return _Product(code, self)
+
+
+class _Product(Product):
+    def emit(self) -> None:
+        code, width = self.code, self.kind.width
+        padded = _padded(self.depth, _RUN)
+        self._down, self._across = (
+            self.scales + padded,
+            self.scales + (2 * padded + 2 * self.column),
+        )
+        self._pairs = code.array(FLOAT32, width)
+        self._pairs.store(code.constant(0, FLOAT32, width))
+        super().emit()
+        with code.loop(0, width, STRIP) as column:
+            pairs, size = (
+                (self._pairs + column).load(STRIP),
+                (self._across + 2 * column).load(STRIP),
+            )
+            with code.loop(0, self.count) as row:
+                place, notes = self.sums + (row * width + column), self.block.notes(row)
+                place.store(((place.load(STRIP) - pairs - notes[0]) * notes[1]).times_plus(size, 0))
+
+    def recode(
+        self,
+        first: Value,
+        steps: Value,
+        column: Value,
+        store: Callable[[Value, Sequence[Value]], None],
+    ) -> None:
+        code, inverse = self.code, (self._across + (2 * column + STRIP)).load(STRIP)
+        pairs = code.variable(code.constant(0, FLOAT32, STRIP))
+        with code.loop(0, steps) as step:
+            depths = [first + 3 * step + n for n in range(3)]
+            cells = [self.panel_floats(k, column) * inverse * self._down[k] for k in depths]
+            pairs.value = cells[0].times_plus(cells[1], pairs.value)
+            store(step, cells)
+        (self._pairs + column).store((self._pairs + column).load(STRIP) + pairs.value)
+
+    def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
+        (x, y, z), (a, b, c) = row, strip
+        return z.times_plus(c, (x + b).times_plus(y + a, total))
