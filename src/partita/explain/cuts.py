@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from partita.explain import records
 from partita.explain.dataflow import Dataflow, in_order, read_by, written_by
@@ -21,12 +21,12 @@ def _kind(node: Node) -> str | None:
     return "cut" if isinstance(node.op, Narrow) else None
 
 
-def _nodes(graph: Graph) -> Iterator[Node]:
+def nodes_in(graph: Graph) -> Iterator[Node]:
     return (step for step in graph.walk() if isinstance(step, Node))
 
 
-def _sites(graph: Graph) -> dict[tuple[str, Origin], None]:
-    return dict.fromkeys((kind, node.origin) for node in _nodes(graph) if (kind := _kind(node)))
+def _sites(nodes: Iterable[Node]) -> dict[tuple[str, Origin], None]:
+    return dict.fromkeys((kind, node.origin) for node in nodes if (kind := _kind(node)))
 
 
 def _copying_parts(kernel: Kernel) -> list[Part]:
@@ -42,20 +42,19 @@ def _copies_a_tensor(kernel: Kernel) -> bool:
 class Cuts:
     def __init__(self, source: Graph, plan: Plan, flow: Dataflow) -> None:
         self._source, self._plan, self._flow = source, plan, flow
-        self._remaining = _sites(plan.graph)
-        self._covering: dict[Origin, list[Kernel]] = defaultdict(list)
-        self._joins: dict[Kernel, list[Origin]] = defaultdict(list)
-        for kernel in plan.kernels:
-            for origin in kernel.origins:
-                self._covering[origin].append(kernel)
-                if ("join", origin) in self._remaining:
-                    self._joins[kernel].append(origin)
-        for kernel, origin in self._joining_in_loops():
-            self._joins[kernel].append(origin)
+        self._remaining = _sites(nodes_in(plan.graph))
+        self._kernels: dict[tuple[str, Origin], list[Kernel]] = defaultdict(list)
+        self._joining: set[Kernel] = set()
+        fused = ((kernel, site) for kernel in plan.kernels for site in _sites(kernel.nodes))
+        looped = ((kernel, ("join", origin)) for kernel, origin in self._joining_in_loops())
+        for kernel, (kind, origin) in dict.fromkeys((*fused, *looped)):
+            self._kernels[kind, origin].append(kernel)
+            if kind == "join":
+                self._joining.add(kernel)
 
     def _joining_in_loops(self) -> Iterator[tuple[Kernel, Origin]]:
         """The kernels that write into a loop's joined result, which is allocated outside it."""
-        loops = {n.op.index: n.origin for n in _nodes(self._plan.graph) if isinstance(n.op, Loop)}
+        loops = {n.op.index: n.origin for n in nodes_in(self._plan.graph) if isinstance(n.op, Loop)}
         for loop in all_steps(self._plan.steps):
             if isinstance(loop, Repeat):
                 own = {step.buffer for step in loop.body if isinstance(step, Allocate)}
@@ -65,16 +64,15 @@ class Cuts:
                         yield kernel, loops[loop.index]
 
     def outcomes(self) -> list[records.Cut]:
-        return [self._outcome(*site) for site in _sites(self._source)]
+        return [self._outcome(*site) for site in _sites(nodes_in(self._source))]
 
     def _outcome(self, kind: str, origin: Origin) -> records.Cut:
+        kernels = self._kernels[kind, origin]
         if kind == "join":
-            kernels = [kernel for kernel, joins in self._joins.items() if origin in joins]
             copying = [kernel for kernel in kernels if _copying_parts(kernel)]
             outcome = "each piece is computed in place"
         else:
-            kernels = self._covering[origin]
-            copying = [k for k in kernels if _copies_a_tensor(k) and k not in self._joins]
+            copying = [k for k in kernels if _copies_a_tensor(k) and k not in self._joining]
             outcome = "each piece is read in place"
         if copying:
             kernels, outcome = copying, "a piece is copied"
@@ -95,7 +93,7 @@ class Cuts:
         if any(buffer.kind == "constant" for buffer in buffers):
             names.append("a constant")
         reason = kernel.reason
-        if kernel in self._joins:
+        if kernel in self._joining:
             reason = f"a piece already lies elsewhere, and the join is stored as {reason}"
         size = show(total(map(_bytes_written, parts)))
         return records.Copy(number, size, ", ".join(names) or "its own result", reason)

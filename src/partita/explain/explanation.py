@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
+from partita import backends
 from partita.backends import Executable
 from partita.dtypes import Array
-from partita.explain import records, text
-from partita.explain.cuts import Cuts
+from partita.explain import page, records, text
+from partita.explain.cuts import Cuts, nodes_in
 from partita.explain.dataflow import Dataflow, in_order
+from partita.explain.listing import show_plan
 from partita.explain.outline import Item, outline
-from partita.graph import Graph, Node, Read
+from partita.explain.wording import printable
+from partita.graph import Constant, Graph, Node, Origin, Read
 from partita.lower import terms
 from partita.lower.plan import Kernel, Plan
+from partita.passes import optimise
 from partita.runtime.inputs import bind_symbols
 from partita.runtime.options import Options
 from partita.runtime.program import Program
@@ -33,6 +39,7 @@ from partita.sym import Facts, show, substitute
 
 _MOST_RUNS, _FEWEST_RUNS, _SECONDS_TO_SPEND = 101, 3, 0.3
 _KINDS = {
+    terms.Call: "library call",
     terms.Attend: "attention",
     terms.Dot: "matrix product",
     terms.Sort: "sort",
@@ -67,13 +74,16 @@ class Explanation:
         graph, flow = plan.graph, Dataflow(plan)
         self.inputs = [records.Port(n.origin.place, str(n.type)) for n in graph.parameters]
         self.outputs = list(_outputs(program.output, "output", plan, flow))
+        if program.interface and len(names := program.interface.output_names) == len(self.outputs):
+            self.outputs = [replace(o, name=n) for o, n in zip(self.outputs, names, strict=True)]
         self.learned = list(_learned(graph))
         self.checks = [
             records.Check(show(c.condition), c.message.text(), c.origin, c.is_guard)
             for c in graph.checks
         ]
         seconds = {} if arrays is None else _median_seconds(executable, arrays)
-        described = {k: _described(k, flow, seconds.get(k)) for k in plan.kernels}
+        working = _origins(node for node in nodes_in(graph) if not _is_idle(node))
+        described = {k: _described(k, flow, working, seconds.get(k)) for k in plan.kernels}
         self.kernels = list(described.values())
         self.outline: tuple[Item, ...] = outline(plan.steps, described)
         cuts = Cuts(program.graph, plan, flow)
@@ -94,10 +104,39 @@ class Explanation:
             name: list(map(asdict, getattr(self, name))) for name in lists
         }
 
+    def html(self) -> str:
+        """One self-contained page, with a picture of the graph."""
+        return page.document(self)
+
+    def dump(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes each stage of the compilation into `folder`, and returns the files in order.
+
+        They are the source graph, the graph after each pass, the plan, and the generated code.
+        """
+        graphs = [("source", self._program.graph)]
+        claims = backends.find(self.device).claims
+        optimise(self._program.graph, claims, lambda name, graph: graphs.append((name, graph)))
+        texts = [(f"{name}.txt", _lines(str(graph))) for name, graph in graphs]
+        if (plan := self._executable.plan) is not None:
+            texts += [("plan.txt", _lines(show_plan(plan))), *self._executable.listings().items()]
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        digits = len(str(len(texts) - 1))
+        paths = [Path(folder, f"{n:0{digits}}-{name}") for n, (name, _) in enumerate(texts)]
+        for path, (_, contents) in zip(paths, texts, strict=True):
+            path.write_text(contents, "utf-8")
+        return paths
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
     def __str__(self) -> str:
         return text.render(self)
 
     __repr__ = __str__
+
+
+def _lines(listing: str) -> str:
+    return "".join(f"{printable(line)}\n" for line in listing.split("\n"))
 
 
 def _median_seconds(executable: Executable, arrays: Sequence[Array]) -> dict[Kernel, float]:
@@ -108,20 +147,30 @@ def _median_seconds(executable: Executable, arrays: Sequence[Array]) -> dict[Ker
     return {kernel: statistics.median(run[kernel] for run in runs) for kernel in runs[0]}
 
 
-def _described(kernel: Kernel, flow: Dataflow, seconds: float | None) -> records.Kernel:
+def _is_idle(node: Node) -> bool:
+    return node.op.is_free or isinstance(node.op, Constant)
+
+
+def _origins(nodes: Iterable[Node]) -> dict[Origin, None]:
+    return dict.fromkeys(node.origin for node in nodes if node.origin.operator)
+
+
+def _described(
+    kernel: Kernel, flow: Dataflow, working: Container[Origin], seconds: float | None
+) -> records.Kernel:
+    # An operator that does work belongs to the kernel that does it, not to one with its views.
+    origins = _origins(n for n in kernel.nodes if not _is_idle(n) or n.origin not in working)
     present = {type(term) for term in terms.walk(*(part.nest for part in kernel.parts))}
     plain = "copy" if all(part.is_copy for part in kernel.parts) else "elementwise"
     kind = next((name for term, name in _KINDS.items() if term in present), plain)
     number, reads = flow.numbers[kernel], in_order(flow.reads[kernel])
-    return records.Kernel(
-        number, kind, kernel.result, kernel.origins, kernel.reason, reads, seconds
-    )
+    return records.Kernel(number, kind, kernel.result, (*origins,), kernel.reason, reads, seconds)
 
 
 def _learned(graph: Graph) -> Iterator[records.Learned]:
-    for step in graph.walk():
-        if isinstance(step, Node) and isinstance(step.op, Read):
-            yield records.Learned(step.op.symbol.name, step.origin)
+    for node in nodes_in(graph):
+        if isinstance(node.op, Read):
+            yield records.Learned(node.op.symbol.name, node.origin)
 
 
 def _outputs(output: Output, name: str, plan: Plan, flow: Dataflow) -> Iterator[records.Port]:
