@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -41,10 +41,23 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Origin:
-    """The operator of the user's model that a step came from, and where it stands there."""
+    """The operator of the user's model that a step came from, and where it stands there.
+
+    `absorbed` are the other operators whose work a pass has moved into this one.
+    """
 
     operator: str = ""
     place: str = ""
+    absorbed: tuple[Origin, ...] = ()
+
+    @property
+    def sources(self) -> tuple[Origin, ...]:
+        return (Origin(self.operator, self.place), *self.absorbed)
+
+    def absorbing(self, nodes: Iterable[Node]) -> Origin:
+        origins = (self, *(node.origin for node in nodes))
+        _, *others = dict.fromkeys(source for origin in origins for source in origin.sources)
+        return Origin(self.operator, self.place, tuple(others))
 
     def __str__(self) -> str:
         return " at ".join(part for part in (self.operator, self.place) if part)

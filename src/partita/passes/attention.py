@@ -31,8 +31,9 @@ _MAX_DEPTH = 8
 
 @dataclass(frozen=True)
 class _Scores:
-    """`query @ transposed_key * scale + bias`."""
+    """`query @ transposed_key * scale + bias`, which `nodes` compute."""
 
+    nodes: tuple[Node, ...]
     query: Node
     transposed_key: Node
     scale: float = 1.0
@@ -61,7 +62,8 @@ def recognise_attention(
     key, key_scale = _unscaled_key(builder, key)
     op = Attention(scores.scale * query_scale * key_scale, None, softmax is not weights)
     bias = [builder.emit(Reshape(softmax.shape), scores.bias)] if scores.bias else []
-    result = builder.emit(op, query, key, value, *bias)
+    with builder.at(builder.origin.absorbing((*scores.nodes, softmax, weights))):
+        result = builder.emit(op, query, key, value, *bias)
     return builder.emit(Reshape(node.shape), result) if claims(result) else None
 
 
@@ -88,19 +90,21 @@ def _beneath_nan_guard(node: Node) -> Node:
 def _match_scores(builder: Builder, node: Node, depth: int) -> _Scores | None:
     node = _beneath_batch_reshape(node)
     if isinstance(node.op, MatMul):
-        return _Scores(node.operands[0], node.operands[1])
+        return _Scores((node,), node.operands[0], node.operands[1])
     if isinstance(node.op, Expand):
         return _expanded(builder, _match_scores(builder, node.operands[0], depth), node)
     inner, factor = scaling(node) or (None, 1.0)
     function = function_of(node)
     for position, operand in enumerate(node.operands if depth else ()):
         others = node.operands[:position] + node.operands[position + 1 :]
-        fill = sole_value(others[1]) if function == "where" and position else None
+        is_masked = function == "maximum" or (function == "where" and position)
+        fill = sole_value(others[-1]) if is_masked else None
         is_bias = function == "add" or (function == "sub" and position == 0)
         if not (operand is inner or is_bias or (fill is not None and fill <= _ABSORBING)):
             continue
         if (scores := _match_scores(builder, operand, depth - 1)) is None:
             continue
+        scores = replace(scores, nodes=(*scores.nodes, node))
         if operand is inner and scores.bias is None:
             return replace(scores, scale=scores.scale * factor)
         # What this operator does to the scores, it does to their bias.
@@ -136,7 +140,8 @@ def _expanded(builder: Builder, scores: _Scores | None, expansion: Node) -> _Sco
         return builder.emit(Expand((*batch, *sizes)), matrix)
 
     query, key = widened(scores.query, rows, width), widened(scores.transposed_key, width, columns)
-    return _Scores(query, key, scores.scale, scores.bias and widened(scores.bias, rows, columns))
+    bias = scores.bias and widened(scores.bias, rows, columns)
+    return replace(scores, query=query, transposed_key=key, bias=bias)
 
 
 def simplify_mask(builder: Builder, node: Node) -> Node | None:

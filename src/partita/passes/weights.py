@@ -25,6 +25,7 @@ class _Layer:
     last: Node
     scale: Array | None = None
     shift: Array | None = None
+    folded: tuple[Node, ...] = ()
 
     @property
     def weight(self) -> Array:
@@ -104,7 +105,7 @@ def _extended(layer: _Layer, node: Node, user: Node, dim: int) -> _Layer | None:
         return None
     if shift is not None and not (abs(shift) <= np.finfo(user.dtype).max).all():
         return None
-    return replace(layer, last=user, scale=scale, shift=shift)
+    return replace(layer, last=user, scale=scale, shift=shift, folded=(*layer.folded, user))
 
 
 def _per_channel(node: Node, dim: int) -> Array | None:
@@ -126,7 +127,8 @@ class _Group:
     def build(self, position: int, replay: Replay) -> Node:
         layer, emit = self.layers[position], replay.builder.emit
         if self._merged is None:
-            with replay.builder.at(self.layers[0].product.origin):
+            nodes = (node for one in self.layers for node in (one.product, *one.folded))
+            with replay.builder.at(self.layers[0].product.origin.absorbing(nodes)):
                 self._merged = self._merge(replay)
         start = sum(one.product.shape[1] for one in self.layers[:position])
         own = emit(Narrow(1, start, layer.product.shape[1]), self._merged)

@@ -91,9 +91,11 @@ def _is_plain_copy(target: torch.Tensor, key: Any, value: Any) -> bool:
 class _Flattened(nn.Module):
     """The module as a function of its leaves, which first tells PyTorch what the specs declare."""
 
-    def __init__(self, module: nn.Module, arrange: Arrange, inputs: Sequence[Input]) -> None:
+    def __init__(
+        self, module: nn.Module, arrange: Arrange, inputs: Sequence[Input], least: float
+    ) -> None:
         super().__init__()
-        self.module, self.arrange, self.inputs = module, arrange, inputs
+        self.module, self.arrange, self.inputs, self.least = module, arrange, inputs, least
 
     def forward(self, *values: Any) -> Any:
         remaining, leaves, sizes = iter(values), list[Any](), dict[str, Any]()
@@ -105,6 +107,7 @@ class _Flattened(nn.Module):
                     for fact in (
                         size == sizes.setdefault(axis.name, size),
                         size >= axis.min,
+                        isinstance(size, int) or size >= self.least,
                         axis.max is None or size <= axis.max,
                         size % axis.multiple_of == 0,
                     ):
@@ -115,7 +118,7 @@ class _Flattened(nn.Module):
             return objects.opened(self.module(*args, **kwargs))
 
 
-def dynamic_axes(kind: Any, example: Any, least: float) -> Any:
+def _dynamic_axes(kind: Any, example: Any, least: float) -> Any:
     """One input's entry in `dynamic_shapes`. Sizes under `least` are fixed."""
     automatic = torch.export.Dim.AUTO
     if kind is int:
@@ -125,9 +128,12 @@ def dynamic_axes(kind: Any, example: Any, least: float) -> Any:
 
 
 def export(
-    module: nn.Module, arrange: Arrange, inputs: Sequence[Input], examples: Any, axes: Any
+    module: nn.Module, arrange: Arrange, inputs: Sequence[Input], examples: Any, least: float
 ) -> ExportedProgram:
-    """`examples` has an int, or something with a shape, for each input that is a parameter."""
+    """`examples` has an int, or something with a shape, for each input that is a parameter.
+
+    Sizes under `least` are fixed, and the export is for calls where the others are not under it.
+    """
     name, parameters = type(module).__name__, [given for given in inputs if given.is_parameter]
     blanks = {
         given.name: int(example)
@@ -135,6 +141,7 @@ def export(
         else torch.empty(example.shape, dtype=getattr(torch, given.kind.dtype.name))
         for given, example in zip(parameters, examples, strict=True)
     }
+    axes = tuple(_dynamic_axes(p.kind, x, least) for p, x in zip(parameters, examples, strict=True))
     environment = _SizesFromZero(tracked_fakes=[], trace_asserts=True)
     mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True, export=True)
     try:
@@ -147,7 +154,7 @@ def export(
             tracing(TracingContext(mode)),
         ):
             return torch.export.export(
-                _Flattened(module, arrange, inputs),
+                _Flattened(module, arrange, inputs, least),
                 tuple(blanks.values()),
                 dynamic_shapes=(axes,) if axes else None,
             )

@@ -18,8 +18,7 @@ adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2
 channel_shuffle col2im conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
 convolution gelu glu gru_cell hardshrink hardsigmoid hardswish hardtanh im2col leaky_relu linear
 lstm_cell max_pool1d max_pool2d max_pool3d mish one_hot pad pixel_shuffle pixel_unshuffle prelu relu
-relu6 rms_norm rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention selu sigmoid silu softplus
-softshrink threshold
+relu6 rms_norm rnn_relu_cell rnn_tanh_cell selu sigmoid silu softplus softshrink threshold
 """
 _RANKS = (1, 2, 3)
 _TRAINING = "it is in training mode; call .eval() on the module"
@@ -79,6 +78,17 @@ def _native_layer_norm(x: Tensor, shape: Any, *rest: Any, site: Site) -> tuple[T
     variance = ops.var(wide, list(dims), correction=0, keepdim=True)
     moments = ops.mean(wide, list(dims), keepdim=True), ops.rsqrt(variance + rest[-1])
     return ops.layer_norm(x, shape, *rest), *(ops.to(m, site.recorded[1].dtype) for m in moments)
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any, site: Site, **named: Any
+) -> Tensor:
+    """A mask that may broadcast along the queries or the keys could not be seen to be causal."""
+    if mask is not None:
+        for own, x in zip(reversed(mask.sizes), (key, query), strict=False):
+            if not isinstance(own, int):
+                site.assumptions.expect(sym.eq(own, x.sizes[-2]))
+    return ops.scaled_dot_product_attention(query, key, value, mask, *rest, **named)
 
 
 def _flash_attention(
@@ -169,6 +179,7 @@ RULES: dict[str, Rule] = {
     "log_sigmoid": ops.logsigmoid,
     "embedding": lambda weight, indices, *unused: ops.embedding(indices, weight),
     "_convolution": leading(ops.convolution, 9),
+    "scaled_dot_product_attention": _attention,
     "_scaled_dot_product_flash_attention_for_cpu": first_result(_flash_attention),
     # Norms.
     "layer_norm": leading(ops.layer_norm, 5),

@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 from partita.arrays import is_array
 from partita.dtypes import Array
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
-from partita.frontends.pytorch.exporting import dynamic_axes, export
+from partita.frontends.pytorch.exporting import export
 from partita.frontends.pytorch.translation import Input, Translator, declare
 from partita.frontends.specs import Dim, Spec
 from partita.frontends.tracing import example_sizes
@@ -32,8 +32,11 @@ from partita.runtime.program import Call, Program
 _EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0), (840, 0))
 """The sizes to export at when only specs are given: (the first, the step from name to name)."""
 
-_LEAST_DYNAMIC = (0, 2, math.inf)
-"""The least size that stays dynamic. Each is tried in turn until an export serves the call."""
+_LEAST_DYNAMIC = (0, 1, 2, math.inf)
+"""The least size that stays dynamic. Each is tried in turn until an export serves the call.
+
+PyTorch may fail to see that `x[-n:]` has n elements, for example, unless it knows that n is not 0.
+"""
 
 _UNCHANGING = (NoneType, int, float, str, Enum, np.generic, torch.dtype, torch.device)
 
@@ -137,14 +140,10 @@ class ModuleSource:
             bound = arguments.rebuild(leaves)
             return bound.args, bound.kwargs
 
-        parameters, tried = [given for given in inputs if given.is_parameter], list[Any]()
+        parameters = [given for given in inputs if given.is_parameter]
         for least in _LEAST_DYNAMIC:
-            pairs = zip(parameters, examples, strict=True)
-            if (axes := tuple(dynamic_axes(p.kind, x, least) for p, x in pairs)) in tried:
-                continue
-            tried.append(axes)
             try:
-                program = export(self._module, call, inputs, examples, axes)
+                program = export(self._module, call, inputs, examples, least)
                 translated = self._translator.translate(program, parameters, examples)
                 return replace(translated, interface=self._interface(arguments, inputs))
             except ShapeError as error:

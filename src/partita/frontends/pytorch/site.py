@@ -49,6 +49,12 @@ class Assumptions:
             raise check.error(self._sizes)
         self.builder.check(check)
 
+    def expect(self, condition: Condition) -> None:
+        """Translates for calls where `condition` holds, if this is one. Others get their own."""
+        if self._on_this_call(condition):
+            message = say("this compilation is for calls where {}", sym.show(condition))
+            self.builder.check(Check(condition, message, self.builder.origin, is_guard=True))
+
     def decide(self, condition: Condition, recorded: bool) -> bool:
         """An answer that the graph's structure depends on, and that we can translate anew for."""
         condition = self.builder.facts.simplify(condition)
