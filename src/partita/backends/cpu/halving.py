@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from llvmlite import ir
-
 from partita.backends.cpu import elements
 from partita.backends.cpu.code import Code
 from partita.backends.cpu.recoding import LANES, Block, Product, Recoder
@@ -13,16 +11,6 @@ from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import BFLOAT16, FLOAT32, INT32
 
 _RUN = 2 * LANES
-
-
-class _BFloat(ir.Type):  # type: ignore[misc]
-    """LLVM has this type, but llvmlite has no name for it."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-_HALVES = ir.VectorType(_BFloat(), _RUN)
 
 
 class Halving(Recoder):
@@ -56,6 +44,4 @@ class _Product(Product):
             store(step, [(low | (k + 1 < self.depth).choose(high << 16, 0)).bits_as(FLOAT32)])
 
     def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
-        halves = [self.code.builder.bitcast(cell.ir, _HALVES) for cell in (*strip, *row)]
-        name = "llvm.x86.avx512bf16.dpbf16ps.512"
-        return total.like(self.code.call_typed(name, total.ir.type, [total.ir, *halves]))
+        return total.accumulated("vdpbf16ps", *row, *strip)

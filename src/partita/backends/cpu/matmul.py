@@ -31,6 +31,7 @@ from partita.sym import Axis, substitute
 _BLOCK_ROWS = 16 * tiles.ROWS
 _PACKED_DEPTH = 1024  # So much of a panel stays in the second-level cache.
 _PREPARED_BYTES = 1 << 19  # Likewise for prepared rows.
+_MOST_PREPARED_ROWS = 2 * _BLOCK_ROWS
 _UNPACKED_DEPTH = 256
 _FEWEST_UNITS = 4
 _COST_OF_NARROW_TILES = {1: 2.0, 2: 1.15, 3: 1.03}
@@ -108,7 +109,7 @@ class Schedule:
         """A line of flags, a prepared block for each product, and room to gather one row."""
         depths = {dot: cast(int, dot.loops.count) for dot in self._recoders}
         row_bytes = sum(r.block_bytes(16, depths[d]) for d, r in self._recoders.items()) // 16
-        rows = min(max(_PREPARED_BYTES // row_bytes, _BLOCK_ROWS * 2 // 3), 2 * _BLOCK_ROWS)
+        rows = min(max(_PREPARED_BYTES // row_bytes, _BLOCK_ROWS * 2 // 3), _MOST_PREPARED_ROWS)
         self._most_rows, self.workspace = rows - rows % tiles.ROWS, CACHE_LINE
         for dot, recoder in self._recoders.items():
             self._blocks[dot] = self.workspace

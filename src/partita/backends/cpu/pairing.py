@@ -85,51 +85,49 @@ class Pairing(Recoder):
     def emit_row(
         self, source: Pointer, scales: Pointer, depth: Value, block: Block, row: Value
     ) -> Value:
-        code, zero = source.code, source.code.constant(0, FLOAT32, _RUN)
-        squares, sizes, pairs = (
-            code.variable(zero),
-            code.variable(zero),
-            code.variable(zero.shuffled(range(LANES))),
-        )
+        code, zero = source.code, source.code.constant(0, FLOAT32, LANES)
+        squares, pairs = ([code.variable(zero) for _ in range(3)] for _ in range(2))
+        bits, lane = code.variable(zero.bits_as(INT32)), code.lane_numbers(LANES, INT32)
 
-        def balanced(k: Value, mask: Value | None = None) -> Value:
-            return (source + k).load(_RUN, mask) * (scales + k).load(_RUN)
+        def each_run(body: Callable[[Value, list[Value]], None]) -> None:
+            def balanced(k: Value, mask: Value | None = None) -> Value:
+                return (source + k).load(LANES, mask) * (scales + k).load(LANES)
 
-        def each_run(body: Callable[[Value, Value], None]) -> None:
-            whole = depth - depth % _RUN
+            whole, starts = depth - depth % _RUN, range(0, _RUN, LANES)
             with code.loop(0, whole, _RUN) as k:
-                body(k, balanced(k))
+                body(k, [balanced(k + n) for n in starts])
             with code.when(whole < depth):
                 body(
                     whole,
-                    balanced(whole, code.lane_numbers(_RUN, INT32) < (depth - whole).to(INT32)),
+                    [balanced(whole + n, lane + n < (depth - whole).to(INT32)) for n in starts],
                 )
 
-        def measure(k: Value, run: Value) -> None:
-            squares.value = run.times_plus(run, squares.value)
-            sizes.value = (sizes.value.bits_as(INT32) | run.bits_as(INT32)).bits_as(FLOAT32)
-
-        def folded(run: Value, combine: Callable[[Value, Value], Value]) -> Value:
-            first, second, third = (
-                run.shuffled(range(n, n + LANES)) for n in range(0, _RUN, LANES)
-            )
-            return combine(combine(first, second), third).folded(combine)
+        def measure(k: Value, run: list[Value]) -> None:
+            for n, (x, following) in enumerate(zip(run, [*run[1:], zero], strict=True)):
+                squares[n].value = x.times_plus(x, squares[n].value)
+                pairs[n].value = x.times_plus(
+                    x.shuffled(range(1, LANES + 1), following), pairs[n].value
+                )
+                bits.value |= x.bits_as(INT32)
 
         each_run(measure)
-        mean = folded(squares.value, Value.__add__) / depth.to(FLOAT32)
-        is_zero = folded(sizes.value.bits_as(INT32), Value.__or__) << 1 == 0
+        squared = (squares[0].value + squares[1].value + squares[2].value).folded(Value.__add__)
+        # Each lane starts a pair in just one of a run's three vectors.
+        paired = (lane % 3 == 0).choose(
+            pairs[0].value, (lane % 3 == 2).choose(pairs[1].value, pairs[2].value)
+        )
+        mean, is_zero = squared / depth.to(FLOAT32), bits.value.folded(Value.__or__) << 1 == 0
         exponent = ((mean.bits_as(INT32) >> 23) - 126) >> 1
         shrink = ((127 - exponent) << 23).bits_as(FLOAT32)
 
-        def write(k: Value, run: Value) -> None:
-            run *= shrink
-            (block.cells(k // CHUNK, row) + k % CHUNK).store(run)
-            x, y = (run.shuffled(range(n, _RUN, 3)) for n in (0, 1))
-            pairs.value = x.times_plus(y, pairs.value)
+        def write(k: Value, run: list[Value]) -> None:
+            cells = block.cells(k // CHUNK, row) + k % CHUNK
+            for n, x in enumerate(run):
+                (cells + n * LANES).store(x * shrink)
 
         each_run(write)
         notes = block.notes(row)
-        notes[0] = pairs.value.folded(Value.__add__)
+        notes[0] = paired.folded(Value.__add__) * shrink * shrink
         notes[1] = is_zero.choose(0, ((127 + exponent) << 23).bits_as(FLOAT32))
         return is_zero | ((mean > _RANGE**-2) & (mean < _RANGE**2))
 
@@ -169,10 +167,14 @@ class _Product(Product):
         with code.loop(0, steps) as step:
             depths = [first + 3 * step + n for n in range(3)]
             cells = [self.panel_floats(k, column) * inverse * self._down[k] for k in depths]
+            if "p" in __import__("os").environ.get("X", ""):
+                for k in depths:
+                    for n in (0, 16):
+                        (self._panel + ((k + 12) * self.kind.width + column + n)).prefetch(1)
             pairs.value = cells[0].times_plus(cells[1], pairs.value)
             store(step, cells)
         (self._pairs + column).store((self._pairs + column).load(STRIP) + pairs.value)
 
     def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
         (x, y, z), (a, b, c) = row, strip
-        return z.times_plus(c, (x + b).times_plus(y + a, total))
+        return total.accumulated("vfmadd231ps", x + b, y + a).accumulated("vfmadd231ps", z, c)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -183,6 +184,16 @@ class Value:
     def times_plus(self, factor: Operand, addend: Operand) -> Value:
         return self.intrinsic("fmuladd", factor, addend)
 
+    def accumulated(self, instruction: str, left: Value, right: Value) -> Value:
+        """An x86 instruction that adds to this vector, in its own register and in this order.
+
+        Left to itself, LLVM reorders a tile and moves its sums until they no longer fit.
+        """
+        llvm.initialize_native_asmparser()
+        signature = ir.FunctionType(self.ir.type, [self.ir.type] * 3)
+        text, operands = f"{instruction} $3, $2, $0", [self.ir, left.ir, right.ir]
+        return self.like(self.code.builder.asm(signature, text, "=v,0,v,v", operands, True))
+
     def __neg__(self) -> Value:
         return self.like(self.code.builder.fneg(self.ir)) if is_float(self.dtype) else 0 - self
 
@@ -276,10 +287,10 @@ class Pointer:
         mask = self.code.constant(True, BOOL, offsets.lanes) if mask is None else mask
         self._masked_write("scatter", value, self._each(offsets), f"v{offsets.lanes}p0", mask)
 
-    def prefetch(self) -> None:
-        """Start to bring this cache line into the second level. Any address is allowed."""
-        read, second_level, data = (llvm_type(INT32)(n) for n in (0, 2, 1))
-        self.code.call_typed("llvm.prefetch.p0", ir.VoidType(), [self.ir, read, second_level, data])
+    def prefetch(self, level: int = 2) -> None:
+        """Start to bring this line into a level of the cache. Any address is allowed."""
+        read, locality, data = (llvm_type(INT32)(n) for n in (0, 4 - level, 1))
+        self.code.call_typed("llvm.prefetch.p0", ir.VoidType(), [self.ir, read, locality, data])
 
     def _each(self, offsets: Value) -> Any:
         pointers = self.code.builder.gep(self.ir, [offsets.ir], source_etype=llvm_type(self.dtype))
