@@ -31,6 +31,7 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
+_mappings: dict[int, weakref.ref[Any]] = {}
 _digests: dict[int, str] = {}
 
 
@@ -40,7 +41,13 @@ class _Mapping:
     def __init__(self, address: int, size: int) -> None:
         self.address, self.size = address, size
         self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+        _mappings[address] = weakref.ref(self)
+        weakref.finalize(self, _unmap, address, size).atexit = False
+
+
+def _unmap(address: int, size: int) -> None:
+    del _mappings[address]
+    _libc.munmap(address, size)
 
 
 def bytes_of(array: Array) -> Array:
@@ -85,6 +92,12 @@ def rest(*arrays: Array | None) -> None:
     """Gives back the memory that reading stowed arrays, or views of them, has taken."""
     for mapping in filter(None, map(_mapping_of, arrays)):
         _libc.madvise(mapping.address, mapping.size, mmap.MADV_DONTNEED)
+
+
+def rest_all() -> None:
+    """As `rest`, for every stowed array. Pages that a model reads come back when it does."""
+    for mapping in _mappings.copy().values():
+        rest(mapping())
 
 
 def digest(constant: Array) -> str:

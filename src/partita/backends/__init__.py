@@ -33,6 +33,9 @@ class Executable(Protocol):
     def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Kernel, float]:
         """How long each of the plan's kernels takes in one run."""
 
+    def listings(self) -> dict[str, str]:
+        """The generated code as text, by file name."""
+
     def shortcut(self) -> Callable[..., Any] | None:
         """A faster way in, from arrays to one bare result or a tuple of several.
 

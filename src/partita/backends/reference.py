@@ -104,6 +104,9 @@ class _Executable:
     def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Any, float]:
         return {}
 
+    def listings(self) -> dict[str, str]:
+        return {}
+
     def shortcut(self) -> None:
         return None
 

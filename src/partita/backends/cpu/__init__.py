@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 
-from partita.backends.cpu import host, target
+from partita.backends.cpu import host, machine, target
 from partita.backends.cpu.driver import compile_plan
 from partita.backends.cpu.executable import Executable
 from partita.dtypes import FLOAT32, computed_in
-from partita.graph import Builder, Graph, Node, Op, rewrite
-from partita.lower import lower
+from partita.graph import Builder, Graph, Node, rewrite
+from partita.lower import Plan, lower
 from partita.ops.nn.attention import Attention
 from partita.ops.primitives import Cast, MatMul
+from partita.runtime import cache
 from partita.runtime.options import Options
 
 
@@ -20,9 +23,23 @@ def claims(node: Node) -> bool:
 
 
 def compile(graph: Graph, options: Options) -> Executable:
-    plan = lower(_with_wide_products(graph))
+    return compile_cached(graph, lambda: graph, options)
+
+
+def compile_cached(source: Graph, optimised: Callable[[], Graph], options: Options) -> Executable:
+    """The cache is keyed on the front end's graph, so a hit skips the passes and lowering too."""
+    processor, lowered = target.current(), functools.cache(lambda: plan_of(optimised()))
+    compiled = cache.fetch(
+        lambda: compile_plan(lowered(), processor, options.precision),
+        (machine.describe(processor), replace(options, threads=None)),
+        source,
+    )
     context = host.shared().context(options.threads or host.available_cores())
-    return Executable(plan, compile_plan(plan, target.current()), context)
+    return Executable(source, compiled, lowered, context)
+
+
+def plan_of(graph: Graph) -> Plan:
+    return lower(_with_wide_products(graph))
 
 
 def _with_wide_products(graph: Graph) -> Graph:

@@ -12,14 +12,18 @@ from partita.backends.cpu.abi import RUN, Status
 from partita.backends.cpu.driver import Compiled
 from partita.dtypes import INT64, Array, as_dtype
 from partita.errors import AllocationError, LimitError
-from partita.graph import CheckFailed
+from partita.graph import CheckFailed, Graph
 from partita.lower.plan import Kernel, Plan
 from partita.runtime.inputs import bind_symbols
 
 
 class Executable:
-    def __init__(self, plan: Plan, compiled: Compiled, context: Sequence[int]) -> None:
-        self.plan, self.compiled, graph = plan, compiled, plan.graph
+    """`lowered` gives the plan that `compiled` was made from. Code from the cache may never ask."""
+
+    def __init__(
+        self, graph: Graph, compiled: Compiled, lowered: Callable[[], Plan], context: Sequence[int]
+    ) -> None:
+        self.compiled, self._graph, self._lowered = compiled, graph, lowered
         library = machine.Library(compiled.objects, [RUN])
         weights = np.array([array.ctypes.data for array in compiled.weights], INT64)
         nodes = (*graph.parameters, *graph.results)
@@ -38,6 +42,10 @@ class Executable:
         self._entry, self._context = entry, context
         self._shortcut, self._reporting = entry(False, context), entry(True, context)
 
+    @property
+    def plan(self) -> Plan:
+        return self._lowered()
+
     def shortcut(self) -> Callable[..., Any]:
         return self._shortcut
 
@@ -49,13 +57,17 @@ class Executable:
         self._run(self._entry(True, host.shared().timed(self._context, nanoseconds)), inputs)
         return dict(zip(self.plan.kernels, (nanoseconds / 1e9).tolist(), strict=False))
 
+    def listings(self) -> dict[str, str]:
+        own = (code for code in self.compiled.objects if isinstance(code, machine.ObjectCode))
+        return {name: text for code in own for name, text in code.listings().items()}
+
     def _run(
         self, entry: Callable[..., Any], inputs: Sequence[Array]
     ) -> tuple[Sequence[Array], Sequence[int]]:
         report = np.zeros(1 + self._words, INT64)
         results = entry(*inputs, report)
         if results is NotImplemented and report[0] == Status.MISMATCH:
-            bind_symbols(self.plan.graph, inputs)  # Raises, unless only their layout is unusual.
+            bind_symbols(self._graph, inputs)  # Raises, unless only their layout is unusual.
             dense = (
                 np.require(x, requirements=["C", "A", "E"]).view(as_dtype(x.dtype)) for x in inputs
             )

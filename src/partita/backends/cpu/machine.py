@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
@@ -19,6 +24,7 @@ _lock = threading.RLock()  # LLVM's target machines are not for two threads at o
 def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
 
 
 @cache
@@ -34,9 +40,37 @@ def _machine(target: Target, effort: int) -> Any:
     )
 
 
-def object_code(module: ir.Module, target: Target, *, optimise: bool = True) -> bytes:
-    """Position-independent code. Kernels arrive vectorised and hoisted, so few passes are needed."""
+def describe(target: Target) -> str:
+    """All that the code for `target` depends on, besides Partita, in a form for the code cache."""
+    return f"llvmlite {llvmlite.__version__} {replace(target, features=frozenset())} " + " ".join(
+        sorted(target.features)
+    )
+
+
+class ObjectCode(bytes):
+    """An object file that remembers what it was made from."""
+
+    source: tuple[bytes, Target, bool]
+
+    def listings(self) -> dict[str, str]:
+        """Its LLVM IR and its assembly, by file names that say which function it defines."""
+        text, target, optimise = self.source
+        with _prepared(zlib.decompress(text).decode(), target, optimise) as (parsed, machine):
+            name = next(f.name for f in parsed.functions if not f.is_declaration)
+            return {f"{name}.ll": str(parsed), f"{name}.s": machine.emit_assembly(parsed)}
+
+
+def object_code(module: ir.Module | str, target: Target, *, optimise: bool = True) -> ObjectCode:
+    """Position-independent code. Kernels arrive vectorised and hoisted, so few passes run."""
     text = str(module)
+    with _prepared(text, target, optimise) as (parsed, machine):
+        code = ObjectCode(machine.emit_object(parsed))
+    code.source = zlib.compress(text.encode(), 1), target, optimise
+    return code
+
+
+@contextmanager
+def _prepared(text: str, target: Target, optimise: bool) -> Iterator[tuple[Any, Any]]:
     with _lock:
         machine = _machine(target, 2 if optimise else 0)
         context = llvm.create_context()
@@ -49,7 +83,7 @@ def object_code(module: ir.Module, target: Target, *, optimise: bool = True) -> 
                     passes.add_instruction_combine_pass()
                     passes.add_simplify_cfg_pass()
                     passes.run(parsed, _pass_builder(machine))
-            return bytes(machine.emit_object(parsed))
+            yield parsed, machine
 
 
 def _pass_builder(machine: Any) -> Any:
@@ -76,7 +110,14 @@ class Library:
         with _lock:
             _initialize()
             linker = llvm.create_lljit_compiler(use_jit_link=True)
-            self._loaded = builder.link(linker, "partita"), linker
+            self._tracker = builder.link(linker, "partita")
+        # The finalizer holds both, so that the collector cannot free the linker first.
+        weakref.finalize(self, _unload, self._tracker, linker).atexit = False
 
     def address(self, name: str) -> int:
-        return int(self._loaded[0][name])
+        return int(self._tracker[name])
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    tracker.close()
+    linker.close()
