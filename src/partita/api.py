@@ -10,6 +10,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, overload
 
+from partita import saving
 from partita.errors import ArgumentError
 from partita.frontends.tracing import JitSource, trace
 from partita.model import Model
@@ -62,6 +63,12 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> Model:
     return Model(_source(model, inputs), settings)
 
 
+def load(path: str | os.PathLike[str], **options: Any) -> Model:
+    """Verify a file that `Model.save` wrote, and compile it for this machine."""
+    settings = Options.of(options)
+    return Model(saving.read(Path(path)).source(os.fspath(path)), settings)
+
+
 def _is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
@@ -69,6 +76,8 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 
 def _source(model: Any, inputs: Any) -> Source:
     is_path = isinstance(model, str | os.PathLike)
+    if is_path and Path(model).suffix.lower() == ".partita":
+        raise ArgumentError(f"{model} is a saved model; open it with pt.load")
     if (
         (is_path and Path(model).suffix.lower() == ".pt2")
         or _is_instance(model, "torch.nn", "Module")

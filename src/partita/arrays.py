@@ -84,6 +84,24 @@ class Arrays:
         """What turns an array into the kind that the caller has given."""
         return to_torch if any(map(is_torch, given)) else lambda array: array
 
+    def adapted(self, shortcut: Callable[..., Any], given: Sequence[Any]) -> Callable[..., Any]:
+        """An executable's shortcut, for arguments of the kind that the caller has given."""
+        if not given or not all(is_torch(value) and value.is_cpu for value in given):
+            return shortcut
+        torch = sys.modules["torch"]
+        view, wrap = torch.Tensor.numpy, torch.from_numpy
+
+        def on_tensors(*tensors: Any) -> Any:
+            try:  # PyTorch refuses to convert whatever needs more care.
+                results = shortcut(*map(view, tensors))
+                if type(results) is tuple:
+                    return tuple(map(wrap, results))
+                return results if results is NotImplemented else wrap(results)
+            except (TypeError, RuntimeError):
+                return NotImplemented
+
+        return on_tensors
+
     def write(self, given: Any, array: Array, contents: Array) -> None:
         """Change an input in place, as the source program does."""
         target = given if isinstance(given, np.ndarray) else array

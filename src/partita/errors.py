@@ -37,6 +37,10 @@ class FormatError(Error, ValueError):
     """A model file is missing, damaged or not what it claims to be."""
 
 
+class FileError(Error, OSError):
+    """A file could not be written."""
+
+
 class LimitError(Error):
     """The request is past one of the limits that the docs state."""
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from partita import backends, limits, pipeline
+from partita import backends, limits, pipeline, saving
 from partita.arrays import is_array, is_on_gpu
 from partita.backends import Executable
 from partita.dtypes import INT64, Array
@@ -31,6 +33,10 @@ class Compilation:
     program: Program
     executable: Executable
     device: str
+
+
+def _unpickled(package: saving.Package, options: Options) -> Model:
+    return Model(package.source("the pickle"), options)
 
 
 def _no_shortcut(*args: Any) -> Any:
@@ -92,6 +98,19 @@ class Model:
         options = replace(self.options, device=compilation.device)
         return Explanation(self.source.name, program, executable, options, arrays)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and the weights to one file, for `pt.load`. It holds no code."""
+        saving.write(self._package(), Path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._package(), self.options)
+
+    def _package(self) -> saving.Package:
+        if isinstance(self.source, saving.SavedSource):  # It may not have compiled them all.
+            return saving.Package.of(self.source.name, self.source.programs)
+        programs = [compilation.program for compilation in self.compilations or [self._current]]
+        return saving.Package.of(self.source.name, programs)
+
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         call, device = self.source.bind(args, kwargs), self.options.device
         call.device = "cuda" if device == "cpu" and any(map(is_on_gpu, call.values)) else device
@@ -119,10 +138,11 @@ class Model:
         call = self._bind(args, kwargs)
         compilation, results, sizes = self._run(call, arrays := self._arrays(call))
         program = compilation.program
+        kind = backends.arrays_of(call.device)
         if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, call.values)):
             if all(map(is_array, args)) and program.returns_results_as_they_are:
-                self._shortcut = compilation.executable.shortcut() or _no_shortcut
-        kind = backends.arrays_of(call.device)
+                shortcut = compilation.executable.shortcut()
+                self._shortcut = kind.adapted(shortcut, args) if shortcut else _no_shortcut
         for position, result in program.writes:
             kind.write(call.values[position], arrays[position], results[result])
         deliver = kind.giver(call.values)

@@ -30,8 +30,8 @@ from partita.sym import Axis, substitute
 
 _BLOCK_ROWS = 16 * tiles.ROWS
 _PACKED_DEPTH = 1024  # So much of a panel stays in the second-level cache.
-_PREPARED_BYTES = 1 << 19  # Likewise for prepared rows.
-_MOST_PREPARED_ROWS = 2 * _BLOCK_ROWS
+_PREPARED_BYTES = 1 << 21
+_MOST_PREPARED_ROWS = 40 * tiles.ROWS
 _UNPACKED_DEPTH = 256
 _FEWEST_UNITS = 4
 _COST_OF_NARROW_TILES = {1: 2.0, 2: 1.15, 3: 1.03}

@@ -29,7 +29,7 @@ _SAMPLES = 1 << 14
 
 def pays(depth: int, columns: int) -> bool:
     """Whether the cycles saved on a row are several times those of preparing it."""
-    return depth * columns // (6 * LANES) >= 2 * (depth // 5 + 60)
+    return depth >= 96 and columns >= 128
 
 
 def _padded(count: Value | int, step: int) -> Value | int:
@@ -80,7 +80,7 @@ def _power_of_two(sizes: Array) -> Array:
 
 
 class Pairing(Recoder):
-    method, group, cells, fewest_rows = "pairs", 3, 3, 20
+    method, group, cells, fewest_rows = "pairs", 3, 3, 32
 
     def emit_row(
         self, source: Pointer, scales: Pointer, depth: Value, block: Block, row: Value
@@ -167,10 +167,6 @@ class _Product(Product):
         with code.loop(0, steps) as step:
             depths = [first + 3 * step + n for n in range(3)]
             cells = [self.panel_floats(k, column) * inverse * self._down[k] for k in depths]
-            if "p" in __import__("os").environ.get("X", ""):
-                for k in depths:
-                    for n in (0, 16):
-                        (self._panel + ((k + 12) * self.kind.width + column + n)).prefetch(1)
             pairs.value = cells[0].times_plus(cells[1], pairs.value)
             store(step, cells)
         (self._pairs + column).store((self._pairs + column).load(STRIP) + pairs.value)

@@ -287,9 +287,9 @@ class Pointer:
         mask = self.code.constant(True, BOOL, offsets.lanes) if mask is None else mask
         self._masked_write("scatter", value, self._each(offsets), f"v{offsets.lanes}p0", mask)
 
-    def prefetch(self, level: int = 2) -> None:
-        """Start to bring this line into a level of the cache. Any address is allowed."""
-        read, locality, data = (llvm_type(INT32)(n) for n in (0, 4 - level, 1))
+    def prefetch(self) -> None:
+        """Start to bring this cache line into the second level. Any address is allowed."""
+        read, locality, data = (llvm_type(INT32)(n) for n in (0, 2, 1))
         self.code.call_typed("llvm.prefetch.p0", ir.VoidType(), [self.ir, read, locality, data])
 
     def _each(self, offsets: Value) -> Any:
