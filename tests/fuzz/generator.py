@@ -193,11 +193,14 @@ class Generator:
         return PROBES[1]
 
     def _settings(self):
+        text = " ".join(step.code for step in self._steps.values())
+        multiplies = re.search("@|conv|linear", text)
         choices = {
             "cpu": (0.3, self.one_of("x86-64-v3", "x86-64")),
             "threads": (0.3, self.one_of(2, 3, 7)),
             "arenas": (0.4, "shared"),
-            "specials": (0.15, "yes"),
+            "specials": (0.2, "yes"),
+            "precision": (0.15 if multiplies else 0, "bfloat16"),
             "rolled": (0.5, 2),
             "via": (0.08, self.one_of("onnx", "onnx", "onnx", "pytorch")),
         }

@@ -5,6 +5,7 @@ Every input, weight, result and scratch buffer touches a protected page, on one 
 
 import ctypes
 import mmap
+import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -24,9 +25,12 @@ POISON = 0xFF  # NaN in every float, and -1 in every signed integer.
 _side = ctypes.c_int64()
 
 
-def protect_starts(starts):
-    """Whether blocks from now on start at a protected page, rather than end at one."""
-    _side.value = starts
+@contextmanager
+def protecting_starts():
+    """In here, new blocks start at a protected page. Elsewhere they end at one."""
+    _side.value = True
+    yield
+    _side.value = False
 
 
 def _allocate(code, size):
@@ -129,6 +133,7 @@ def guarding(*, shares_arenas=False):
         return pointer
 
     with ExitStack() as patches:
+        patches.enter_context(mock.patch.dict(os.environ, PARTITA_CACHE="off"))
         patches.enter_context(mock.patch.object(host.Host, "context", guarded_context))
         patches.enter_context(mock.patch.object(cpu, "compile_plan", guarded_plan))
         patches.enter_context(mock.patch.object(Code, "array", poisoned_array))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import warnings
 
 import numpy as np
@@ -13,11 +14,17 @@ from tests.fuzz.program import NAME, evaluate
 MOST_ELEMENTS = 300_000
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError)
 WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+_GAPS = re.compile("not implemented for|[Nn]on-empty|non-zero")  # Of types, and of empty tensors.
+_ATTENTION = re.compile("attention|softmax.*@")
 _ROUNDINGS = 8  # How many times the effect of one rounding per step an answer may be off.
 
 
 class NoVerdictError(Exception):
-    """PyTorch cannot say what this call should give, or would take too long."""
+    """PyTorch cannot say what this call should give."""
+
+
+class TooLargeError(NoVerdictError):
+    pass
 
 
 class _Pieces(list):
@@ -90,7 +97,7 @@ def value_of(code, operands):
             _refuse_if_huge(code, operands)
         result = evaluate(code, {"m": EAGER, **operands})
     if max(result.numel(), *result.shape, 0) > MOST_ELEMENTS:
-        raise NoVerdictError
+        raise TooLargeError
     return result
 
 
@@ -102,7 +109,7 @@ def _refuse_if_huge(code, operands):
     except REFUSALS:
         return
     if size > MOST_ELEMENTS:
-        raise NoVerdictError
+        raise TooLargeError
 
 
 def expected(program, values, shake=lambda x: x):
@@ -110,10 +117,13 @@ def expected(program, values, shake=lambda x: x):
     values = dict(values)
     for name, step in program.steps.items():
         rounded = shake if step.rounds else lambda x: x
+        operands = {name: rounded(values[name]) for name in NAME.findall(step.code)}
+        if _ATTENTION.search(step.code) and not all(x.isfinite().all() for x in operands.values()):
+            raise NoVerdictError  # See "Where results can differ" in docs/rewrites.md.
         try:
-            result = value_of(step.code, {n: rounded(values[n]) for n in NAME.findall(step.code)})
+            result = value_of(step.code, operands)
         except REFUSALS as error:
-            if "not implemented for" in str(error):
+            if _GAPS.search(str(error)):
                 raise NoVerdictError from error
             return error
         if step.rounds and result.is_floating_point():
@@ -124,7 +134,12 @@ def expected(program, values, shake=lambda x: x):
     return tuple(values[name] for name in program.results)
 
 
-def _shaker(seed):
+def _last_place(program, dtype):
+    is_lowered = dtype == torch.float32 and "precision" in program.settings
+    return torch.finfo(torch.bfloat16 if is_lowered else dtype).eps
+
+
+def _shaker(program, seed):
     generator = torch.Generator().manual_seed(seed)
 
     def shake(x):
@@ -132,14 +147,16 @@ def _shaker(seed):
             return x
         noise = torch.randn(x.shape, generator=generator, dtype=torch.float64)
         scale = x.double().nan_to_num(0, 0, 0).abs() + 0.25
-        return (x.double() + noise * scale * torch.finfo(x.dtype).eps).to(x.dtype)
+        return (x.double() + noise * scale * _last_place(program, x.dtype)).to(x.dtype)
 
     return shake
 
 
 def difference(program, values, wanted, actual):
     """How `actual` differs from `wanted` by more than rounding, in words; or None."""
-    shaken = functools.cache(lambda: [expected(program, values, _shaker(n)) for n in range(4)])
+    shaken = functools.cache(
+        lambda: [expected(program, values, _shaker(program, n)) for n in range(4)]
+    )
     for number, (ours, theirs) in enumerate(zip(actual, wanted, strict=True)):
         name = program.results[number]
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):

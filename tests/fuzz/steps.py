@@ -135,7 +135,7 @@ def decision(g, x):
         f"m.{g.one_of('floor', 'ceil', 'round', 'trunc', 'sign', 'isnan', 'logical_not')}({x})",
         f"{x}.{g.one_of('argmax', 'argmin')}({dim}, keepdim={g.one_of(True, False)})",
         f"({x} > 0).{g.one_of('any', 'all', 'sum')}({dim})",
-        f"m.sort({x}, dim={dim}, descending={g.one_of(True, False)}, stable=True)[{g.one_of(0, 1)}]",
+        f"m.sort({x}, dim={dim}, descending={g.chance(0.5)}, stable=True)[{g.one_of(0, 1)}]",
         f"m.topk({x}, {g.one_of(1, 2, g.size(x))}, {dim})[0]",
         f"m.to({x}.nan_to_num().clamp(0, 100), {g.one_of(*DTYPES)!r})",
     )
@@ -205,6 +205,15 @@ def product(g, x):
         f"{flipped} @ {x}.mT",
         f"{x} @ {g.weight([depth], x.dtype)}",
     )
+
+
+@step(3, rounds=True)
+def wide_product(g, x):
+    """Large constant weights have schedules of their own."""
+    depth, width = g.one_of(128, 131, 192, 300, 1100), g.one_of(64, 128, 130, 200)
+    g.require(x.dtype == "float32")
+    first, second = g.weight([x.axes[-1], depth], x.dtype), g.weight([depth, width], x.dtype)
+    return f"{g.one_of('m.relu', 'm.tanh', '')}({x} @ {first}) @ {second} * 0.03125"
 
 
 @step(4, rounds=True)

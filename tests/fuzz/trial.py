@@ -2,9 +2,11 @@
 
 import io
 import os
+import re
 import traceback
 import warnings
 from collections import Counter
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from unittest import mock
 
@@ -108,6 +110,7 @@ class _Onnx(_Traced):
         return not oracle.difference(self.program, values, wanted, [*map(to_torch, results)])
 
 
+_OPTIONS = ("threads", "precision")
 _WAYS = {"trace": _Traced, "pytorch": _Exported, "onnx": _Onnx}
 
 
@@ -123,8 +126,14 @@ def _judge(program, values, wanted, actual):
         frames = traceback.extract_tb(actual.__traceback__)[-4:]
         kind = f"raises {type(actual).__name__} in {frames[-1].name}"
         return Fault(kind, "".join(traceback.format_list(frames)) + str(actual)[:400])
+    if wanted is None:
+        return None
     if isinstance(wanted, Exception):
         return None if isinstance(actual, pt.Error) else Fault("does not refuse", str(wanted)[:200])
+    if isinstance(actual, pt.BoundsError) and re.search(r"x\d+\.abs\(\)[],)]", str(program)):
+        raise oracle.NoVerdictError  # For an empty result, PyTorch may not look at the indices.
+    if isinstance(actual, pt.UnsupportedError) and "depends on a tensor's values" in str(actual):
+        raise oracle.NoVerdictError  # A stated limit of PyTorch's export.
     if isinstance(actual, Exception):
         return Fault(f"refuses with {type(actual).__name__}", str(actual)[:400])
     results = actual if isinstance(actual, tuple) else (actual,)
@@ -132,13 +141,13 @@ def _judge(program, values, wanted, actual):
     return difference and Fault("gives a wrong answer", difference)
 
 
-def _models(way, devices, threads):
+def _models(way, devices, **options):
     """The reference back end runs the graph as the front end gave it, with no pass applied."""
     with mock.patch.object(pipeline, "optimise", lambda graph, *_: graph):
         reference = _attempt(way.compile, device="reference")
     models = {"reference": reference, "cpu": reference}
     if "cpu" in devices and not isinstance(reference, Exception):
-        models["cpu"] = _attempt(way.compile_again, reference, threads=threads)
+        models["cpu"] = _attempt(way.compile_again, reference, **options)
     return {device: models[device] for device in devices}
 
 
@@ -148,6 +157,7 @@ def trial(program, devices=("reference", "cpu")):
     level = {"PARTITA_CPU": settings["cpu"]} if "cpu" in settings and target.host().is_x86 else {}
     with (
         warnings.catch_warnings(action="ignore"),
+        redirect_stderr(io.StringIO()),
         mock.patch.dict(os.environ, level),
         mock.patch.object(rolling, "MIN_ROLLED", settings["rolled"]),
         guards.guarding(shares_arenas="arenas" in settings),
@@ -158,9 +168,8 @@ def trial(program, devices=("reference", "cpu")):
             way, settings["via"] = _Traced(program), "trace"
         counts = Counter(["programs", f"programs via {settings['via']}"])
         counts.update(f"programs for {name}" for name in level.values())
-        models = _models(way, devices, settings["threads"])
-        for number, sizes in enumerate(program.calls):
-            guards.protect_starts((number + len(program.calls)) % 3 == 0)
+        models = _models(way, devices, **{n: settings[n] for n in _OPTIONS if n in settings})
+        for sizes in program.calls:
             try:
                 if fault := _call(program, way, models, sizes, counts):
                     return fault, counts
@@ -171,10 +180,17 @@ def trial(program, devices=("reference", "cpu")):
 
 def _call(program, way, models, sizes, counts):
     values = program.tensors("input", sizes) | program.tensors("constant", {})
-    wanted = oracle.expected(program, values)
-    if not way.stands_for_program(values, wanted):
-        raise oracle.NoVerdictError
+    try:
+        wanted = oracle.expected(program, values)
+        wanted = wanted if way.stands_for_program(values, wanted) else None
+    except oracle.TooLargeError:
+        raise
+    except oracle.NoVerdictError:
+        wanted = None  # It must still not crash.
     for device, model in models.items():
+        if device == "cpu" and not isinstance(model, Exception):
+            with guards.protecting_starts():
+                _attempt(model, *(guards.guarded(to_numpy(values[name])) for name in way.names))
         inputs = [guards.guarded(to_numpy(values[name])) for name in way.names]
         before = [x.tobytes() for x in inputs]
         actual = model if isinstance(model, Exception) else _attempt(model, *inputs)
@@ -182,7 +198,7 @@ def _call(program, way, models, sizes, counts):
             return Fault(f"{device} writes to an input", str(sizes))
         if fault := _judge(program, values, wanted, actual):
             return Fault(f"{device} {fault.kind}", fault.detail)
-    counts[
-        "calls refused by all" if isinstance(wanted, Exception) else "calls with equal results"
-    ] += 1
+    if wanted is None:
+        raise oracle.NoVerdictError
+    counts["calls refused" if isinstance(wanted, Exception) else "calls with equal results"] += 1
     return None
