@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from partita import limits
-from partita.arrays import to_numpy, to_torch
+from partita.arrays import to_host, to_numpy, to_torch
 from partita.dtypes import Array
 from partita.errors import ArgumentError
 from partita.frontends.pytorch import dynamo
@@ -83,7 +83,7 @@ def _runner(segment: Segment, options: Options, freeze: bool) -> Callable[..., A
     @functools.lru_cache(maxsize=limits.MAX_TRACES)
     def model_for(*weights: torch.Tensor) -> Model:
         pairs = zip(frozen, weights, strict=True)
-        copies = {segment.inputs[n]: np.array(to_numpy(weight), order="C") for n, weight in pairs}
+        copies = {segment.inputs[n]: np.array(to_host(weight), order="C") for n, weight in pairs}
         return build(segment.translate(copies))
 
     shared = None if frozen else functools.cache(lambda: build(segment.program))
@@ -109,6 +109,8 @@ def _converter(node: Node) -> Callable[[Any], Array]:
     recorded = node.meta["val"]
     if not isinstance(recorded, torch.Tensor):
         return np.array
+    if recorded.is_cuda:
+        return lambda tensor: tensor
     if not node.meta.get("is_weight") or not all(type(size) is int for size in recorded.shape):
         return to_numpy
     # Dynamo guards a weight's shape and strides, so its address says whether a view still holds.

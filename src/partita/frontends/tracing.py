@@ -30,7 +30,7 @@ def example_sizes(arrays: Sequence[Array]) -> Callable[[Graph], list[int]]:
 
     def sizes(graph: Graph) -> list[int]:
         nonlocal interpreter
-        interpreter = interpreter or Interpreter(graph, arrays)
+        interpreter = interpreter or Interpreter(graph, [np.asarray(x) for x in arrays])
         try:
             interpreter.run(prune(graph), resume=True)
         except CheckFailed as failure:

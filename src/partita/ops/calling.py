@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from partita import trees
-from partita.arrays import is_array, is_torch, to_numpy, to_torch
+from partita.arrays import is_array, is_torch, to_host, to_numpy, to_torch
 from partita.errors import ArgumentError, TraceError
 from partita.graph import Builder, Origin
 from partita.ops.tensor import METHODS, Tensor, Traced, plain
@@ -99,7 +99,8 @@ def admit(value: Any, builder: Builder) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if is_array(value):
-        return Tensor(builder.snapshot(value, to_numpy(value)), builder)
+        array = to_numpy(value) if builder.is_eager else to_host(value)
+        return Tensor(builder.snapshot(value, array), builder)
     return value
 
 

@@ -122,7 +122,7 @@ def _scan(
 def _autocast(
     site: Site, run: Run, device: str, dtype: Any, enabled: bool, cache: Any, body: Any, *args: Any
 ) -> Any:
-    if enabled and device == "cpu":
+    if enabled and device in ("cpu", "cuda"):
         raise UnsupportedError("autocast changes dtypes unseen; convert the module instead")
     return run(body, args)
 

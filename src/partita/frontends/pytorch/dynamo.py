@@ -27,7 +27,9 @@ def reason_to_decline(module: GraphModule) -> str | None:
     regions = (
         node.args for node in steps if node.target is torch.amp.autocast_mode._enter_autocast
     )
-    if torch.is_autocast_enabled("cpu") or any(len(args) < 3 or args[2] for args in regions):
+    devices = {"cpu", *(value.device.type for value in made if isinstance(value, torch.Tensor))}
+    is_autocast = any(map(torch.is_autocast_enabled, devices & {"cpu", "cuda"}))
+    if is_autocast or any(len(args) < 3 or args[2] for args in regions):
         return "it uses autocast"
     return None
 

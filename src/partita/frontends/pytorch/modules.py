@@ -209,7 +209,10 @@ def _frozen_copy(module: nn.Module) -> nn.Module:
     shared: dict[int, Any] = {}
     for value in _attributes(module):
         if isinstance(value, torch.Tensor):
-            if not value.is_leaf:
+            if value.is_cuda:  # The export's inputs are on the CPU, whichever device will run it.
+                moved, is_weight = value.detach().cpu(), isinstance(value, nn.Parameter)
+                shared[id(value)] = nn.Parameter(moved, value.requires_grad) if is_weight else moved
+            elif not value.is_leaf:
                 shared[id(value)] = value.detach().clone()
         elif not isinstance(value, nn.Module | MethodType | functools.partial | set):
             shared[id(value)] = value

@@ -176,8 +176,13 @@ def partition(
         if outputs or any(node.is_impure() for node in pending):
             segment = Segment(module, list(pending), outputs)
             call = graph.call_function(runner(segment), tuple(copies[n] for n in segment.inputs))
+            recorded = (node.meta.get("val") for node in (*segment.inputs, *outputs))
+            uses_gpu = any(isinstance(value, torch.Tensor) and value.is_cuda for value in recorded)
             for position, (node, order) in enumerate(zip(outputs, segment.orders, strict=True)):
                 copies[node] = graph.call_function(operator.getitem, (call, position))
+                if uses_gpu and isinstance(value := node.meta.get("val"), torch.Tensor):
+                    # A program leaves all of its results on one device.
+                    copies[node] = graph.call_method("to", (copies[node], value.device))
                 if order is not None:
                     back = [order.index(dim) for dim in range(len(order))]
                     copies[node] = graph.call_method("permute", (copies[node], back))

@@ -31,7 +31,7 @@ _DTYPES = {getattr(torch, name) for name in BY_NAME}
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout is torch.strided and not tensor.is_nested
-    return is_dense and tensor.device.type == "cpu" and tensor.dtype in _DTYPES
+    return is_dense and tensor.device.type in ("cpu", "cuda") and tensor.dtype in _DTYPES
 
 
 def require_ordinary(recorded: Any) -> None:

@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from partita import stowage, sym
-from partita.arrays import to_numpy, to_torch
+from partita.arrays import to_host, to_torch
 from partita.dtypes import INT64, Array
 from partita.errors import TraceError, UnsupportedError
 from partita.frontends.outputs import Outputs
@@ -46,9 +46,9 @@ class Snapshot:
         for tensor in filter(table.is_ordinary, tensors):
             tied.setdefault(_identity(tensor), []).append(tensor)
         for group in tied.values():
-            own = to_numpy(group[0])
+            own = to_host(group[0])
             array = stowage.stow(own) if own.flags.c_contiguous else np.array(own, order="C")
-            if own.flags.c_contiguous and array is not own:
+            if own.flags.c_contiguous and array is not own and group[0].is_cpu:
                 for tensor in group:
                     with torch.inference_mode(tensor.is_inference()):
                         tensor.data = to_torch(array)
@@ -57,7 +57,7 @@ class Snapshot:
     def array(self, tensor: torch.Tensor) -> Array:
         key = _identity(tensor)
         if key not in self._arrays:  # Holding the tensor keeps its address from being reused.
-            self._arrays[key] = tensor, stowage.snapshot(to_numpy(tensor))
+            self._arrays[key] = tensor, stowage.snapshot(to_host(tensor))
         return self._arrays[key][1]
 
 
