@@ -1,0 +1,384 @@
+"""The commands and their options. Each docstring is that command's help."""
+
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from typer import Argument, Option
+
+import partita
+from partita.cli import benchmarking, checking, dims, engines, files, terminal
+from partita.cli.samples import Samples
+from partita.cli.subject import Subject
+from partita.dtypes import Array
+from partita.errors import ArgumentError, Error, UnsupportedError
+from partita.explain.wording import byte_size, counted
+from partita.runtime.files import replacing
+from partita.runtime.options import Options
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+_INPUT_FORMS = (
+    "Each is a .npy, .npz, .safetensors or .json file, or a JSON number or list; "
+    "put NAME= before it to say which input it is."
+)
+
+
+def _inputs(purpose: str) -> Any:
+    return Argument(metavar="INPUTS", help=f"{purpose} {_INPUT_FORMS}", show_default=False)
+
+
+def _dim(help: str) -> Any:
+    return Option("--dim", "-d", parser=dims.parse, metavar="NAME=SIZES", help=help)
+
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .pt2 or .partita file.")]
+SampleInputs = Annotated[
+    list[str] | None, _inputs("A sample call, needed only if the file leaves a rank open.")
+]
+SomeInputs = Annotated[list[str] | None, _inputs("Inputs to use; the others are random.")]
+Bounds = Annotated[
+    list[dims.Choice] | None,
+    _dim("Fix a dynamic axis (`batch=1`), or bound it (`seq=1:512`, multiples: `side=32::32`)."),
+]
+Sizes = Annotated[
+    list[dims.Choice] | None,
+    _dim("The sizes to try on a dynamic axis: `batch=1`, `seq=9,61,250` or `seq=1:512`."),
+]
+Against = Annotated[
+    Path | None, Option(metavar="SOURCE", help="The .onnx or .pt2 file that a .partita came from.")
+]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="Threads for a call.", show_default="every core")
+]
+Device = Annotated[str, Option(metavar="NAME", help="The back end: cpu, cuda or reference.")]
+Precision = Annotated[
+    str, Option(metavar="TYPE", help="float32, or bfloat16 to round the operands of products.")
+]
+Json = Annotated[bool, Option("--json", metavar=" ", help="Print the result as one JSON object.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"partita {partita.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool,
+        Option(
+            "--version",
+            metavar=" ",
+            callback=_show_version,
+            is_eager=True,
+            help="Print the version.",
+        ),
+    ] = False,
+) -> None:
+    """Compile a tensor program once, and run it at any shape."""
+
+
+def _for_keeping(model: Path, inputs: list[str] | None, dim: list[dims.Choice] | None) -> Subject:
+    subject = Subject(model, inputs or (), Options(), dim or ())
+    if inputs:
+        subject.run(subject.given)
+    subject.program  # noqa: B018 - It asks for a sample if there is still no compilation.
+    return subject
+
+
+@app.command()
+def compile(
+    model: Model,
+    inputs: SampleInputs = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="FILE", help="Where to save.", show_default="MODEL.partita"
+        ),
+    ] = None,
+    dim: Bounds = None,
+    json: Json = False,
+) -> None:
+    """Compile a model, and save it as a .partita file.
+
+    The file holds the graph and the weights. It loads on any CPU, without PyTorch.
+
+    Example: `partita compile encoder.onnx --dim seq=1:512`
+    """
+    output, start = output or model.with_name(f"{model.stem}.partita"), time.perf_counter()
+    files.require_writable(output, [".partita"], [model])
+    subject = _for_keeping(model, inputs, dim)
+    with terminal.progress(f"Writing {output.name}"):
+        subject.model.save(output)
+    explanation, size = subject.model.explain(), output.stat().st_size
+    seconds, facts = time.perf_counter() - start, explanation.to_dict()
+    if json:
+        ports = {
+            side: {p["name"]: p["type"] for p in facts[side]} for side in ("inputs", "outputs")
+        }
+        counts = {name: len(facts[name]) for name in ("kernels", "checks")}
+        terminal.as_json(
+            {"file": str(output), "bytes": size, "seconds": seconds, **ports, **counts}
+        )
+        return
+    kernels = counted(len(explanation.kernels), "kernel")
+    terminal.say(f"{output}: {byte_size(size)}, {kernels}, in {seconds:.1f} s")
+    sides = {"input": explanation.inputs, "output": explanation.outputs}
+    terminal.table([(f"  {side}", p.name, p.type) for side, ports in sides.items() for p in ports])
+
+
+@app.command()
+def run(
+    model: Model,
+    inputs: Annotated[list[str] | None, _inputs("All of the model's inputs.")] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="FILE", help="A .npy, .npz or .safetensors file to write."
+        ),
+    ] = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    precision: Precision = "float32",
+    json: Json = False,
+) -> None:
+    """Run a model once, and print or save its outputs.
+
+    Inputs are converted to the model's types, unless that would change an integer.
+
+    Example: `partita run encoder.partita input_ids=ids.npy attention_mask=[[1,1,1]] -o states.npy`
+    """
+    if output:
+        files.require_writable(output, files.OUTPUT_SUFFIXES, [])
+    subject = Subject(model, inputs or (), Options(threads, device, precision=precision))
+    if output:
+        files.require_writable(output, files.OUTPUT_SUFFIXES, subject.paths)
+    with terminal.progress("Running"):
+        results = subject.run(subject.given)
+    if output:
+        files.write(output, results)
+    if json:
+        terminal.as_json({name: _described(x, not output) for name, x in results.items()})
+        return
+    for name, array in results.items():
+        terminal.say(f"{name}: {array.dtype}{list(array.shape)}")
+        if not output:
+            terminal.say(*np.array2string(array, 100, threshold=200).split("\n"))
+
+
+def _described(array: Array, with_values: bool) -> dict[str, Any]:
+    values = {"values": array.tolist()} if with_values else {}
+    return {"dtype": array.dtype.name, "shape": list(array.shape), **values}
+
+
+def _thread_count(threads: int | None) -> int:
+    from partita.backends.cpu.host import available_cores
+
+    return threads or available_cores()
+
+
+@app.command()
+def check(
+    model: Model,
+    inputs: SomeInputs = None,
+    against: Against = None,
+    dim: Sizes = None,
+    shapes: Annotated[int, Option(min=1, metavar="N", help="How many shapes to try.")] = 24,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            min=0,
+            metavar="X",
+            help="The most that the difference's norm may be, over the answer's norm.",
+            show_default="1e-4; float16 1e-2, bfloat16 5e-2",
+        ),
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="For the sizes and the inputs.")] = 0,
+    threads: Threads = None,
+    device: Device = "cpu",
+    precision: Precision = "float32",
+    json: Json = False,
+) -> None:
+    """Compare a model with its source's own runtime, over many shapes.
+
+    That is ONNX Runtime for an .onnx file, PyTorch for a .pt2 file, and Partita's NumPy back end
+    for a .partita file without `--against`. The shapes include 0, 1 and uneven sizes. The exit
+    status is 1 if an answer differs, if only Partita refuses a call, or if nothing was compared.
+
+    Example: `partita check encoder.partita --against encoder.onnx`
+    """
+    subject = Subject(model, inputs or (), Options(threads, device, precision=precision))
+    if subject.program.calls.has_seed:
+        raise UnsupportedError(f"{model} draws random numbers, which no other runtime repeats")
+    samples, cases = Samples(subject, dim or (), seed), []
+    all_sizes = samples.varied(shapes)
+    with closing(engines.Oracle(against or model, _thread_count(threads))) as oracle:
+        with terminal.progress("Loading the source's runtime"):
+            title = oracle.title()
+        with terminal.progress("Comparing", len(all_sizes)) as advance:
+            for sizes in all_sizes:
+                arrays = samples.inputs(sizes, padded=True)
+                cases.append(
+                    checking.compare(subject, oracle, samples.named(sizes), arrays, tolerance)
+                )
+                advance()
+    verdicts, failures = Counter(c.verdict for c in cases), sum(c.has_failed for c in cases)
+    if json:
+        passed = not failures and verdicts["agrees"] > 0
+        terminal.as_json({"against": title, "passed": passed, "cases": list(map(asdict, cases))})
+    else:
+        terminal.table([("sizes", "error", "verdict"), *map(checking.row, cases)])
+        terminal.say(f"{verdicts['agrees']} of {counted(len(cases), 'shape')} agree with {title}")
+    if failures:
+        raise Error(f"{failures} of {counted(len(cases), 'shape')} failed against {title}")
+    if not verdicts["agrees"]:
+        raise Error(f"no call was answered by both Partita and {title}; give inputs that suit")
+
+
+@app.command()
+def bench(
+    model: Model,
+    inputs: SomeInputs = None,
+    against: Against = None,
+    dim: Sizes = None,
+    peer: Annotated[
+        list[engines.Peer] | None,
+        Option(help="An engine to time.", show_default="those installed, but for inductor"),
+    ] = None,
+    seconds: Annotated[
+        float,
+        Option(min=0, max=3600, metavar="X", help="How long to time each engine at each shape."),
+    ] = 1.0,
+    threads: Threads = None,
+    device: Device = "cpu",
+    precision: Precision = "float32",
+    json: Json = False,
+) -> None:
+    """Time a model beside the other engines that are installed.
+
+    ONNX Runtime and OpenVINO run an .onnx file, and PyTorch and Inductor a .pt2 file, in float32
+    on as many threads as Partita. The engines take turns. Each time is the median of five rounds
+    of whole calls, with half of their range. The speed-up is over the quickest of the others.
+
+    Example: `partita bench encoder.onnx --dim batch=1,8 --dim seq=9,120`
+    """
+    count, cases = _thread_count(threads), []
+    subject = Subject(model, inputs or (), Options(count, device, precision=precision))
+    samples = Samples(subject, dim or ())
+    all_sizes, calls = samples.usual(), subject.program.calls
+    runners = [engines.in_partita(subject.model, list(calls.arguments), calls.positional)]
+    runners += benchmarking.rivals(against or model, peer or (), count)
+    with terminal.progress(
+        "Timing", len(all_sizes) * len(runners) * benchmarking.ROUNDS
+    ) as advance:
+        for sizes in all_sizes:
+            arguments = list(subject.arguments(samples.inputs(sizes)).values())
+            times = benchmarking.measure(runners, arguments, seconds, advance)
+            cases.append({"sizes": samples.named(sizes), "times": times})
+    versions = {runner.name: runner.version for runner in runners}
+    if json:
+        terminal.as_json({"threads": count, "versions": versions, "cases": cases})
+        return
+    terminal.table(list(benchmarking.rows(list(versions), cases)))
+    terminal.say(f"{counted(count, 'thread')}; {', '.join(map(' '.join, versions.items()))}")
+
+
+@app.command()
+def explain(
+    model: Model,
+    inputs: SomeInputs = None,
+    dim: Annotated[
+        list[dims.Choice] | None,
+        _dim("Time the kernels with this size on a dynamic axis: `seq=61`."),
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page with a picture of the graph.")
+    ] = None,
+    dump: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Write each stage: graphs, plan, LLVM IR and assembly."),
+    ] = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    precision: Precision = "float32",
+    json: Json = False,
+) -> None:
+    """Show a model's shapes, checks, kernels, copies and scratch memory.
+
+    With inputs or `--dim`, each kernel is timed as well.
+
+    Example: `partita explain encoder.onnx --dim seq=61 --html encoder.html`
+    """
+    if html:
+        files.require_writable(html, [".html", ".htm"], [])
+    subject = Subject(model, inputs or (), Options(threads, device, precision=precision))
+    if any(len(choice.listed) > 1 for choice in dim or ()):
+        raise ArgumentError("explain times one call, so --dim takes one size")
+    arguments = {}
+    if inputs or dim or not subject.model.compilations:
+        samples = Samples(subject, dim or ())
+        arguments = subject.arguments(samples.inputs(samples.usual()[0]))
+    with terminal.progress("Explaining"):
+        explanation = subject.model.explain(**arguments)
+        written = explanation.dump(dump) if dump else []
+    if html:
+        with replacing(html) as draft:
+            draft.write_text(explanation.html())
+    if json:
+        terminal.as_json(explanation.to_dict())
+    elif html or dump:
+        terminal.say(*map(str, [*written, *filter(None, [html])]))
+    else:
+        terminal.say(*str(explanation).split("\n"))
+
+
+@app.command()
+def export(
+    model: Model,
+    inputs: SampleInputs = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="Where to put the three files.")
+    ] = Path(),
+    name: Annotated[
+        str | None,
+        Option(
+            metavar="IDENTIFIER", help="Of the files and functions.", show_default="the model's"
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="CPU",
+            help="x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. It is checked at load.",
+            show_default="this machine's",
+        ),
+    ] = None,
+    linker: Annotated[
+        str | None, Option(metavar="COMMAND", help="The C compiler that links.", show_default="cc")
+    ] = None,
+    dim: Bounds = None,
+    json: Json = False,
+) -> None:
+    """Write a shared library, a C header and the weights, which need no Python.
+
+    Only this command needs a linker on the system.
+
+    Example: `partita export encoder.onnx -o build --target x86-64-v3`
+    """
+    from partita.exporting import export as write
+
+    subject = _for_keeping(model, inputs, dim)
+    with terminal.progress("Exporting"):
+        exported = write(subject.model, output, name=name, target=target, linker=linker)
+    paths = {part: str(getattr(exported, part)) for part in ("library", "header", "weights")}
+    if json:
+        terminal.as_json(paths)
+    else:
+        terminal.say(*paths.values())
