@@ -1,0 +1,113 @@
+"""A compiled program, ready on each GPU that it has been called on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from partita.backends.cuda import driver, gpus
+from partita.backends.cuda.calls import Caller
+from partita.backends.cuda.gpus import Gpu
+from partita.backends.cuda.graphs import Graphs
+from partita.backends.cuda.tensors import TORCH_TYPES, OnDevice, dense, uploaded
+from partita.dtypes import Array
+from partita.errors import AllocationError, ArgumentError
+from partita.graph import CheckFailed
+from partita.lower.plan import Kernel, Plan
+from partita.runtime.inputs import bind_symbols
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class Executable:
+    def __init__(self, plan: Plan, gpu: Gpu) -> None:
+        self.plan, self._home, self._lock = plan, gpu, threading.Lock()
+        self._is_read = driver.inputs_that_kernels_read(plan)
+        self._types = [TORCH_TYPES[buffer.dtype] for buffer in plan.inputs]
+        self._loaded: dict[torch.device, Graphs] = {}
+        self._on(gpu.device)
+
+    def _on(self, device: torch.device) -> Graphs:
+        with self._lock, _reporting_memory():
+            if device not in self._loaded:
+                gpu = gpus.at(device)
+                self._loaded[device] = Graphs(Caller(driver.build(self.plan, gpu), gpu))
+            return self._loaded[device]
+
+    def listings(self) -> dict[str, str]:
+        return self._loaded[self._home.device].caller.driver.listings
+
+    def run(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Sequence[int]]:
+        with _reporting_memory():
+            device, tensors = self._placed(inputs)
+            graphs = self._loaded.get(device) or self._on(device)
+            results, sizes, _ = graphs.run(tensors) or self._refuse(inputs)
+        wrapped = list(map(OnDevice, results))
+        if any(isinstance(array, OnDevice) for array in inputs):
+            return cast(list[Array], wrapped), sizes
+        return list(map(np.asarray, wrapped)), sizes
+
+    def kernel_seconds(self, inputs: Sequence[Array]) -> dict[Kernel, float]:
+        device, tensors = self._placed(inputs)
+        gpu, seconds = gpus.at(device), dict.fromkeys(self.plan.kernels, 0.0)
+
+        @contextmanager
+        def timed(kernel: Kernel) -> Iterator[None]:
+            stop = gpu.stopwatch()
+            yield
+            seconds[kernel] += stop()
+
+        Caller(driver.build(self.plan, gpu, is_timed=True), gpu).run(tensors, timed=timed)
+        return seconds
+
+    def _placed(self, inputs: Sequence[Array]) -> tuple[torch.device, list[Any]]:
+        """The device of this call, and its inputs as the driver takes them."""
+        if [array.dtype for array in inputs] != [buffer.dtype for buffer in self.plan.inputs]:
+            self._refuse(inputs)
+        devices = {array.tensor.device for array in inputs if isinstance(array, OnDevice)}
+        if len(devices) > 1:
+            names = " and ".join(sorted(map(str, devices)))
+            raise ArgumentError(f"the inputs of one call must be on one GPU, but are on {names}")
+        device = next(iter(devices), self._home.device)
+        return device, [
+            dense(x.tensor) if isinstance(x, OnDevice) else uploaded(x, device) if is_read else x
+            for x, is_read in zip(inputs, self._is_read, strict=True)
+        ]
+
+    def _refuse(self, inputs: Sequence[Array]) -> Any:
+        bind_symbols(self.plan.graph, inputs)
+        raise AssertionError("the driver refused inputs that match its graph")
+
+    def shortcut(self) -> Callable[..., Any]:
+        return self._on_tensors
+
+    def _on_tensors(self, *args: Any) -> Any:
+        if not args or len(args) != len(self._types) or type(args[0]) not in _PLAIN:
+            return NotImplemented
+        if (graphs := self._loaded.get(device := args[0].device)) is None:
+            return NotImplemented
+        for x, dtype in zip(args, self._types, strict=True):
+            if type(x) not in _PLAIN or x.dtype is not dtype or x.device != device:
+                return NotImplemented
+            if x.layout is not torch.strided or x.is_nested:
+                return NotImplemented
+        try:
+            outcome = graphs.run(list(map(dense, args)))
+        except (CheckFailed, torch.OutOfMemoryError):  # The slower way words the error.
+            return NotImplemented
+        if outcome is None:
+            return NotImplemented
+        return results[0] if len(results := outcome[0]) == 1 else tuple(results)
+
+
+@contextmanager
+def _reporting_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise AllocationError(f"there is not enough memory on the GPU: {error}") from None
