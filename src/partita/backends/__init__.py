@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from partita.arrays import Arrays
 from partita.dtypes import Array
@@ -50,6 +50,15 @@ class Backend(Protocol):
         """Whether it takes this composite whole. The others are decomposed before `compile`."""
 
     def compile(self, graph: Graph, options: Options) -> Executable: ...
+
+
+@runtime_checkable
+class Caching(Protocol):
+    """A back end that keeps its work in `runtime.cache`, and so may not need the passes to run."""
+
+    def compile_cached(
+        self, source: Graph, optimised: Callable[[], Graph], options: Options
+    ) -> Executable: ...
 
 
 @cache

@@ -11,6 +11,7 @@ from partita.graph import Branch, Check, Constant, Graph, Loop, Node, Read, Resu
 from partita.lower.fusion import Fusion, Region
 from partita.lower.kernels import Cache, KernelMaker, MustStoreError
 from partita.lower.memory import with_memory
+from partita.lower.overwriting import Overwrite
 from partita.lower.plan import (
     Address,
     Allocate,
@@ -109,6 +110,10 @@ class _Lowering:
 
     def _add(self, node: Node) -> None:
         op = node.op
+        if isinstance(op, Overwrite):
+            copy = self._add_copy(node.operands[1], "it extends a donated input")
+            self._storage[copy] = self._outer[node.operands[0]]
+            self._given.add(node)
         if isinstance(op, Loop):
             reason = "it is the first state of a loop"
             self._initial[node] = [self._add_copy(first, reason) for first in node.operands]

@@ -19,7 +19,7 @@ class Options:
     device: str = "cpu"
     """The name of a back end. Under "cpu", a call with arrays on a GPU still runs there."""
     donate: Sequence[str] = ()
-    """Names of inputs whose memory a call may take over."""
+    """Names of inputs, such as a decoder's cache, that a call may extend in place."""
     precision: str = "float32"
     """The precision at which float32 matrix products may read their operands."""
 

@@ -19,6 +19,7 @@ from partita.backends.cpu.abi import Context
 from partita.backends.cpu.code import Module
 from partita.backends.cpu.target import host
 from partita.dtypes import INT64, Array
+from partita.runtime.cache import fetch
 
 _METH_FASTCALL = 0x80
 _lock = threading.Lock()
@@ -57,14 +58,17 @@ def _imports() -> dict[str, int]:
     return dict(zip(entry.IMPORTS, python, strict=True)) | numpy
 
 
+def _generated() -> tuple[bytes, list[str]]:
+    module = Module(host())
+    for part in (allocator, pool, entry):
+        part.define(module)
+    return machine.object_code(module.ir, host()), module.defined
+
+
 class Host:
     def __init__(self) -> None:
-        module = Module(host())
-        for part in (allocator, pool, entry):
-            part.define(module)
-        self._library = machine.Library(
-            [machine.object_code(module.ir, host())], module.defined, _imports()
-        )
+        code, names = fetch(_generated, ("host", machine.describe(host())))
+        self._library = machine.Library([code], names, _imports())
         self._method = _MethodDefinition(b"run", self._library.address(entry.ENTRY), _METH_FASTCALL)
         for name in (pool.RESET, allocator.UNLOCK):
             os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self._library.address(name)))

@@ -10,6 +10,7 @@ from typing import TypeAlias, cast
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from partita import stowage
 from partita.backends.cpu import matmul, pairing, recoding
 from partita.backends.cpu.halving import Halving
 from partita.backends.cpu.matmul import Packed
@@ -60,6 +61,7 @@ class Packing:
         columns = self.shape[-1] + -self.shape[-1] % self.width
         matrices = self.source.reshape(-1, self.depth, self.shape[-1])
         each = [pairing.scales(matrix, columns) for matrix in matrices]
+        stowage.rest(self.buffer.contents)
         return None if any(one is None for one in each) else np.concatenate(each)  # type: ignore[arg-type]
 
 
@@ -79,6 +81,7 @@ def arrays(recipes: Sequence[Recipe]) -> list[Array]:
             block[start : start + size].view(packing.stored).reshape(packing.packed_shape)
         )
         packing.fill(panels[packing])
+        stowage.rest(packing.buffer.contents)
         start += step
     return [panels[r] if isinstance(r, Packing) else cast(Array, r.contents) for r in recipes]
 
@@ -143,6 +146,7 @@ class Weights:
                 )
                 if packing not in self._operands:
                     self._operands[packing] = self._operand(packing)
+                    stowage.rest(address.buffer.contents)
                 found[dot.right.slot] = self._operands[packing]
         return found
 
