@@ -34,9 +34,7 @@ def main():
         machine.peak_flops(settings.threads),
         machine.read_bandwidth(2**30, settings.threads),
     )
-    print(
-        f"{settings.threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s from memory"
-    )
+    print(f"{settings.threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s")
     charted = {}
     for name in settings.suites or SUITES:
         print(f"\n## {name}\n", flush=True)

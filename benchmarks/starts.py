@@ -1,4 +1,4 @@
-"""Compile times, first calls and memory. Each figure comes from a new process that runs this file."""
+"""Compile times, first calls and memory. Each figure comes from a new process."""
 
 import json
 import os

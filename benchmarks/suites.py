@@ -80,7 +80,7 @@ def _in_rotation(runner, inputs):
 def changing_shapes(settings):
     """The time for 50 calls, each at another shape between a block's small and medium sizes."""
     draw = random.Random(0)
-    for workload, module, model, rivals in _each_block(workloads.WORKLOADS, settings):
+    for workload, _, model, rivals in _each_block(workloads.WORKLOADS, settings):
         small, medium, _ = workload.sizes
         shapes = [
             {d: draw.randint(max(small[d], 2), max(medium[d], 2)) for d in small} for _ in range(50)

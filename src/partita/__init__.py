@@ -3,6 +3,7 @@
 from partita.api import compile as compile
 from partita.api import jit as jit
 from partita.api import load as load
+from partita.cluster import map_blocks as map_blocks
 from partita.errors import *
 from partita.frontends.specs import Dim as Dim
 from partita.frontends.specs import Spec as Spec

@@ -25,6 +25,7 @@ from partita.runtime.results import Outcome
 
 if TYPE_CHECKING:
     from partita.explain import Explanation
+    from partita.exporting import Exported
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,18 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and the weights to one file, for `pt.load`. It holds no code."""
         saving.write(self._package(), Path(path))
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        name: str | None = None,
+        target: str | None = None,
+        linker: str | None = None,
+    ) -> Exported:
+        """Write a shared library, a C header and the weights: see `partita.exporting.export`."""
+        from partita.exporting import export
+
+        return export(self, folder, name, target, linker)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._package(), self.options)
