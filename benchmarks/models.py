@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import onnx_ir
 import platformdirs
 import torch
 import torch.nn.functional as F
@@ -73,7 +74,10 @@ class Network:
                 if isinstance(axis, pt.Dim)
             }
         program = torch.export.export(module, example, dynamic_shapes=axes)
-        torch.onnx.export(program, f=path, input_names=list(self.specs), verbose=False)
+        exported = torch.onnx.export(program, input_names=list(self.specs), verbose=False)
+        for value, spec in zip(exported.model.graph.inputs, self.specs.values(), strict=True):
+            value.shape = onnx_ir.Shape([getattr(axis, "name", axis) for axis in spec.shape])
+        exported.save(path, external_data=True)
 
 
 class Pretrained(nn.Module):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Node
 
-from partita import limits
+from partita import limits, stowage
 from partita.arrays import to_host, to_numpy, to_torch
-from partita.dtypes import Array
+from partita.dtypes import BFLOAT16
 from partita.errors import ArgumentError
 from partita.frontends.pytorch import dynamo
 from partita.frontends.pytorch.interpreter import UnsupportedOperatorsError
@@ -74,16 +75,16 @@ def _runner(segment: Segment, options: Options, freeze: bool) -> Callable[..., A
         for position, node in enumerate(segment.inputs)
         if freeze and node.meta.get("is_weight") and position not in written
     ]
-    live = [(n, _converter(node)) for n, node in enumerate(segment.inputs) if n not in frozen]
+    arrays_of = _converter({n: node for n, node in enumerate(segment.inputs) if n not in frozen})
 
     def build(program: Program) -> Model:
         return Model(FixedSource("the graph", program), options)
 
     # Dynamo shares one graph among all modules of a kind, so frozen weights pick the model.
     @functools.lru_cache(maxsize=limits.MAX_TRACES)
-    def model_for(*weights: torch.Tensor) -> Model:
+    def model_for(weights: _ByIdentity) -> Model:
         pairs = zip(frozen, weights, strict=True)
-        copies = {segment.inputs[n]: np.array(to_host(weight), order="C") for n, weight in pairs}
+        copies = {segment.inputs[n]: stowage.snapshot(to_host(weight)) for n, weight in pairs}
         return build(segment.translate(copies))
 
     shared = None if frozen else functools.cache(lambda: build(segment.program))
@@ -92,37 +93,67 @@ def _runner(segment: Segment, options: Options, freeze: bool) -> Callable[..., A
     def compiled(*values: Any) -> Sequence[Any]:
         if written and _overlap(values, written):
             return segment.run_in_pytorch(values)
-        model = shared() if shared else model_for(*[values[position] for position in frozen])
-        arrays = [convert(values[position]) for position, convert in live]
+        model = shared() if shared else model_for(_ByIdentity(map(values.__getitem__, frozen)))
+        arrays = arrays_of(values)
         results = model(*arrays, fresh_seed()) if has_seed else model(*arrays)
         for position in written:
             torch.autograd.graph.increment_version(values[position])
-        return [
-            to_torch(result) if isinstance(result, np.ndarray) else result
-            for result in ((results,) if is_bare else results)
-        ]
+        return [_as_tensor(results)] if is_bare else list(map(_as_tensor, results))
 
     return compiled
 
 
-def _converter(node: Node) -> Callable[[Any], Array]:
-    recorded = node.meta["val"]
+class _ByIdentity(tuple[torch.Tensor, ...]):
+    """Tensors as a key. Their own hashes and comparisons run Python."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, self)))
+
+    def __eq__(self, other: Any) -> bool:
+        return all(map(operator.is_, self, other))
+
+
+def _converter(inputs: Mapping[int, Node]) -> Callable[[Sequence[Any]], list[Any]]:
+    """From all of a segment's values to arrays for those at these positions."""
+    steps = [(position, _conversion(node.meta["val"])) for position, node in inputs.items()]
+    weights = [position for position, node in inputs.items() if _is_fixed_weight(node)]
+    others = [(place, *step) for place, step in enumerate(steps) if step[0] not in weights]
+    last: tuple[list[int] | None, list[Any]] = None, []
+
+    def arrays_of(values: Sequence[Any]) -> list[Any]:
+        nonlocal last
+        addresses = list(map(torch.Tensor.data_ptr, map(values.__getitem__, weights)))
+        if (known := last)[0] != addresses:
+            kept = [convert(values[n]) if n in weights else None for n, convert in steps]
+            known = last = addresses, kept
+        arrays = known[1].copy()
+        for place, position, convert in others:
+            arrays[place] = convert(values[position])
+        return arrays
+
+    return arrays_of
+
+
+def _is_fixed_weight(node: Node) -> bool:
+    """Dynamo guards its shape and strides, so its address says whether a view of it still holds."""
+    shape = node.meta["val"].shape if node.meta.get("is_weight") else [None]
+    return all(type(size) is int for size in shape)
+
+
+def _conversion(recorded: Any) -> Callable[[Any], Any]:
     if not isinstance(recorded, torch.Tensor):
         return np.array
     if recorded.is_cuda:
         return lambda tensor: tensor
-    if not node.meta.get("is_weight") or not all(type(size) is int for size in recorded.shape):
-        return to_numpy
-    # Dynamo guards a weight's shape and strides, so its address says whether a view still holds.
-    last: tuple[int, Array] = (-1, np.empty(0))
+    is_plain = not (recorded.requires_grad or recorded.is_neg() or recorded.dtype is torch.bfloat16)
+    return torch.Tensor.numpy if is_plain else to_numpy
 
-    def view_of(weight: torch.Tensor) -> Array:
-        nonlocal last
-        if (known := last)[0] != weight.data_ptr():
-            known = last = weight.data_ptr(), to_numpy(weight)
-        return known[1]
 
-    return view_of
+def _as_tensor(result: Any) -> Any:
+    """A program's results are dense and its own, so most need no more than a new header."""
+    if type(result) is not np.ndarray:
+        return result
+    return to_torch(result) if result.dtype is BFLOAT16 else torch.from_numpy(result)
 
 
 def _overlap(values: Sequence[Any], written: Sequence[int]) -> bool:

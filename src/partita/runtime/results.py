@@ -31,6 +31,11 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Output:
+    @property
+    def only_arranges(self) -> bool:
+        """Whether it puts whole results in their places, and reads no input and no size."""
+        return False
+
     def build(self, outcome: Outcome) -> Any:
         raise NotImplementedError
 
@@ -42,6 +47,10 @@ class ArrayOutput(Output):
     source: Literal["inputs", "results"]
     position: int
     views: tuple[Op, ...] = ()
+
+    @property
+    def only_arranges(self) -> bool:
+        return self.source == "results" and not self.views
 
     def array(self, outcome: Outcome) -> Array:
         array: Array = getattr(outcome, self.source)[self.position]
@@ -123,6 +132,7 @@ class FixedOutput(Output):
     """A value that is the same on every call, such as None."""
 
     value: Any
+    only_arranges = True
 
     def build(self, outcome: Outcome) -> Any:
         return self.value
@@ -136,6 +146,10 @@ class ContainerOutput(Output):
     items: tuple[Output, ...]
     keys: tuple[Any, ...] = ()
     make: Callable[[list[Any]], Any] | None = None
+
+    @property
+    def only_arranges(self) -> bool:
+        return all(item.only_arranges for item in self.items)
 
     def build(self, outcome: Outcome) -> Any:
         items = [item.build(outcome) for item in self.items]
