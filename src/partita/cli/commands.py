@@ -235,7 +235,8 @@ def check(
         terminal.as_json({"against": title, "passed": passed, "cases": list(map(asdict, cases))})
     else:
         terminal.table([("sizes", "error", "verdict"), *map(checking.row, cases)])
-        terminal.say(f"{verdicts['agrees']} of {counted(len(cases), 'shape')} agree with {title}")
+        tally = ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items())
+        terminal.say(f"{counted(len(cases), 'shape')} against {title}; {tally}")
     if failures:
         raise Error(f"{failures} of {counted(len(cases), 'shape')} failed against {title}")
     if not verdicts["agrees"]:

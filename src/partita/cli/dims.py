@@ -24,6 +24,9 @@ class Choice:
     bounds: Dim
     listed: tuple[int, ...] = ()
 
+    def one_by_one(self) -> list[Choice]:
+        return [Choice(Dim(self.bounds.name, n, n), (n,)) for n in self.listed] or [self]
+
     @property
     def axis(self) -> int | Dim:
         if len(self.listed) > 1:

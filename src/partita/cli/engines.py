@@ -60,6 +60,7 @@ def _module(path: Path) -> Callable[..., Any]:
 
     program = load_program(path)
     module = program.module(check_guards=False)  # They are Python code that the file brings.
+    module.validate_inputs = False  # type: ignore[assignment]  # It would be most of a small call.
     positional, named = program.call_spec.in_spec.children()
     count = positional.num_children
     if not named.num_children:

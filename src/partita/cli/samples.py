@@ -128,37 +128,30 @@ class Samples:
             for symbols in (self._free, *([symbol] for symbol in self._free))
         )
         chosen = _distinct([base, *(sizes for sizes in edges if sizes is not None)])
-        return _distinct([*chosen, *self._listed(), *self._valid])[:count]
-
-    def _listed(self) -> list[Sizes]:
-        """Each combination of the sizes that `--dim` lists, with the other axes as usual."""
-        listed = {s: c.listed for s in self._free if (c := self._choices.get(self._names[s]))}
-        listed = {symbol: sizes for symbol, sizes in listed.items() if sizes}
-        if not listed:
-            return []
-        return [
-            self._nearest(self._usual(*_USUAL[1]), dict(zip(listed, sizes, strict=True)))
-            for sizes in itertools.product(*listed.values())
-        ]
+        listed = self._listed()
+        return _distinct([*listed, *chosen, *self._valid])[: max(count, len(listed))]
 
     def usual(self) -> list[Sizes]:
         """Those that `--dim` lists, or else a small, a medium and a large call."""
-        return self._listed() or _distinct([self._nearest(self._usual(*row)) for row in _USUAL])
+        return self._listed() or _distinct([self._usual(*row) for row in _USUAL])
+
+    def _listed(self) -> list[Sizes]:
+        """Each combination of the sizes that `--dim` lists, with the other axes as usual."""
+        combinations = list(itertools.product(*(c.one_by_one() for c in self._choices.values())))
+        if len(combinations) == 1:
+            return []
+        return [Samples(self._subject, own, self._seed)._usual(*_USUAL[1]) for own in combinations]
 
     def _usual(self, batch: int, length: int) -> Sizes:
-        leading = {self._formulas.get(n.shape[0]) for n in self._parameters.values() if n.shape}  # type: ignore[arg-type]
-        return {symbol: batch if symbol in leading else length for symbol in self._free}
+        leading = self._facts.shape((*(n.shape[0] for n in self._parameters.values() if n.shape),))
+        return self._nearest({s: batch if s in leading else length for s in self._free})
 
-    def _nearest(self, target: Sizes, fixed: Mapping[Symbol, int] = {}) -> Sizes:
+    def _nearest(self, target: Sizes) -> Sizes:
         def distance(sizes: Sizes) -> float:
             return sum(abs(math.log((sizes[s] + 1) / (n + 1))) for s, n in target.items())
 
-        for sizes in (target, *sorted(self._valid, key=distance)):
-            if (completed := self._completed({**sizes, **fixed}, self._checks)) is not None:
-                return completed
-        raise ShapeError(
-            f"the model takes no call with {', '.join(f'{s} = {n}' for s, n in fixed.items())}"
-        )
+        exact = self._completed(target, self._checks)
+        return min(self._valid, key=distance) if exact is None else exact
 
     def inputs(self, sizes: Sizes, *, padded: bool = False) -> dict[str, Array]:
         """The given inputs, and random ones for the others. If `padded`, masks end in zeros."""

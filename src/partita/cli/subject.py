@@ -16,6 +16,7 @@ from partita.cli.conversion import converted
 from partita.cli.files import Inputs
 from partita.dtypes import Array, DType
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
+from partita.explain.wording import part_name
 from partita.frontends.specs import Spec
 from partita.model import Model
 from partita.runtime.interface import Slot
@@ -139,7 +140,10 @@ class Subject:
         if len(names) == len(items := result if isinstance(result, tuple) else (result,)):
             if len({*names}) == len(names):
                 result = dict(zip(names, items, strict=True))
-        return dict(_flattened("" if isinstance(result, dict) else "output", result))
+        outputs = list(_flattened("", result))
+        if len(dict(outputs)) < len(outputs):
+            return {part_name("", n): array for n, (_, array) in enumerate(outputs)}
+        return dict(outputs)
 
 
 def _fit(program: Program, values: Mapping[str, Any]) -> int:
@@ -154,6 +158,6 @@ def _fit(program: Program, values: Mapping[str, Any]) -> int:
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
     if isinstance(value, dict | tuple | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flattened(f"{name}_{key}" if name else str(key), item)
+            yield from _flattened(part_name(name, key), item)
     elif value is not None and not isinstance(value, str):
-        yield name, np.asarray(value)
+        yield name or "output", np.asarray(value)

@@ -18,7 +18,7 @@ from partita.explain.cuts import Cuts, nodes_in
 from partita.explain.dataflow import Dataflow, in_order
 from partita.explain.listing import show_plan
 from partita.explain.outline import Item, outline
-from partita.explain.wording import printable
+from partita.explain.wording import part_name, printable
 from partita.graph import Constant, Graph, Node, Origin, Read
 from partita.lower import terms
 from partita.lower.plan import Kernel, Plan
@@ -73,7 +73,7 @@ class Explanation:
         plan = executable.plan or Plan(program.graph, (), (), ())
         graph, flow = plan.graph, Dataflow(plan)
         self.inputs = [records.Port(n.origin.place, str(n.type)) for n in graph.parameters]
-        self.outputs = list(_outputs(program.output, "output", plan, flow))
+        self.outputs = list(_outputs(program.output, "", plan, flow))
         if program.interface and len(names := program.interface.output_names) == len(self.outputs):
             self.outputs = [replace(o, name=n) for o, n in zip(self.outputs, names, strict=True)]
         self.learned = list(_learned(graph))
@@ -101,7 +101,8 @@ class Explanation:
         single = ("name", "device", "sizes", "seconds", "scratch", "scratch_bytes")
         lists = ("inputs", "outputs", "learned", "checks", "kernels", "cuts", "copies")
         return {name: getattr(self, name) for name in single} | {
-            name: list(map(asdict, getattr(self, name))) for name in lists
+            name: [asdict(one, dict_factory=_as_json) for one in getattr(self, name)]
+            for name in lists
         }
 
     def html(self) -> str:
@@ -135,6 +136,11 @@ class Explanation:
     __repr__ = __str__
 
 
+def _as_json(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A kernel's origins already list those that they absorbed."""
+    return {name: value for name, value in fields if name != "absorbed"}
+
+
 def _lines(listing: str) -> str:
     return "".join(f"{printable(line)}\n" for line in listing.split("\n"))
 
@@ -152,7 +158,7 @@ def _is_idle(node: Node) -> bool:
 
 
 def _origins(nodes: Iterable[Node]) -> dict[Origin, None]:
-    return dict.fromkeys(node.origin for node in nodes if node.origin.operator)
+    return dict.fromkeys(own for node in nodes for own in node.origin.sources if own.operator)
 
 
 def _described(
@@ -170,7 +176,8 @@ def _described(
 def _learned(graph: Graph) -> Iterator[records.Learned]:
     for node in nodes_in(graph):
         if isinstance(node.op, Read):
-            yield records.Learned(node.op.symbol.name, node.origin)
+            origin = node.origin if node.origin.operator else node.operands[0].origin
+            yield records.Learned(node.op.symbol.name, origin)
 
 
 def _outputs(output: Output, name: str, plan: Plan, flow: Dataflow) -> Iterator[records.Port]:
@@ -178,20 +185,21 @@ def _outputs(output: Output, name: str, plan: Plan, flow: Dataflow) -> Iterator[
         buffers = (buffer for n, buffer in enumerate(plan.results) if n in positions)
         return in_order(flow.sources_of(*buffers))
 
+    own = name or "output"
     match output:
         case ContainerOutput(_, items, keys):
             for key, item in zip(keys or range(len(items)), items, strict=True):
-                yield from _outputs(item, f"{name}[{key!r}]", plan, flow)
+                yield from _outputs(item, part_name(name, key), plan, flow)
         case ArrayOutput("inputs", position):
             source = plan.graph.parameters[position].origin.place
-            yield records.Port(name, f"a view of {source}", (source,))
+            yield records.Port(own, f"a view of {source}", (source,))
         case ArrayOutput(_, position) | NumberOutput(position):
-            yield records.Port(name, str(plan.graph.results[position].type), made_by(position))
+            yield records.Port(own, str(plan.graph.results[position].type), made_by(position))
         case CutOutput(whole, dim):
             (port,) = _outputs(whole, name, plan, flow)
-            yield records.Port(name, f"pieces of {port.type} along dim {dim}", port.reads)
+            yield records.Port(own, f"pieces of {port.type} along dim {dim}", port.reads)
         case MappedOutput(count, columns):
             reads = made_by(*(values for values, _ in columns))
-            yield records.Port(name, f"a list of length {show(count)}", reads)
+            yield records.Port(own, f"a list of length {show(count)}", reads)
         case SizeOutput(value):
-            yield records.Port(name, show(value))
+            yield records.Port(own, show(value))

@@ -22,6 +22,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def part_name(whole: str, key: object) -> str:
+    """The name of an item of a model's result, or of a part of it: `logits`, `output_0`, `kv_3`."""
+    return f"{whole or 'output'}_{key}" if whole or not isinstance(key, str) else key
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

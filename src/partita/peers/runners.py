@@ -79,7 +79,7 @@ def onnxruntime(path: File, threads: int) -> Runner:
     return Runner("ONNX Runtime", ort.__version__, prepare)
 
 
-def openvino(path: File, threads: int) -> Runner:
+def openvino(path: File, threads: int, precision: str = "f32") -> Runner:
     """It reads its inputs in place and reuses the memory of its results, which saves it copies."""
     if find_spec("openvino") and find_spec("openvino_telemetry"):
         raise UnavailableError(
@@ -91,8 +91,8 @@ def openvino(path: File, threads: int) -> Runner:
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Or it takes fewer threads than the others have.
         "ENABLE_CPU_PINNING": False,  # The calling thread is every other engine's too.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "KV_CACHE_PRECISION": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
+        "KV_CACHE_PRECISION": precision,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
     }
     request = ov.Core().compile_model(os.fspath(path), "CPU", settings).create_infer_request()
