@@ -126,3 +126,17 @@ def test_a_nan_that_attention_can_see_reaches_the_result(operand, queries):
     inputs[operand][1, -1, 3] = math.nan
     actual = pt.jit(pt.scaled_dot_product_attention)(q, k, v)
     torch.testing.assert_close(actual, (q @ k.mT / 4).softmax(-1) @ v, equal_nan=True)
+
+
+@pytest.mark.parametrize("fill", [-1e9, -1e12, float(np.finfo(np.float32).min)])
+def test_scores_that_are_scaled_after_a_finite_mask_give_even_weights(fill):
+    def function(x):
+        scores = x * 0.3
+        return scores.softmax(1), scores.log_softmax(1).exp(), (scores - scores.amax()).exp() / 20
+
+    np.testing.assert_allclose(pt.jit(function)(np.full((2, 20), fill, np.float32)), 0.05, 1e-6)
+
+
+def test_equal_products_cancel_exactly():
+    x = _positive(100)
+    assert not pt.jit(lambda x, y: (x * x - y * y).sqrt())(x, x).any()

@@ -35,6 +35,12 @@ def _keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Valu
     return function
 
 
+def _difference(x: Value, other: Value) -> Value:
+    """Never fused with a product: `y - max(y)` must be 0 at the peak, however large `y` is."""
+    x, other = x.matched(other)
+    return x.like(x.code.builder.fsub(x.ir, other.ir)) if is_float(x.dtype) else x - other
+
+
 def _quotient(x: Value, divisor: Value) -> Value:
     """The machine traps on a divisor of 0, and on the least integer over -1."""
     if x.dtype.kind == "u":
@@ -63,7 +69,7 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
-    "sub": operator.sub,
+    "sub": _difference,
     "mul": operator.mul,
     "div": operator.truediv,
     "quotient": _quotient,
