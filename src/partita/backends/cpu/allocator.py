@@ -17,10 +17,12 @@ _HUGE_PAGE = 1 << 21
 _MOST_BYTES = 1 << 47  # No address space is larger.
 _SPARE_BYTES = 1 << 24  # Kept beyond the most that was ever in use at once.
 _MOST_KEPT = 64
+_PATIENCE = 4096  # Large allocations that may pass a kept block over before it is freed.
 _MADV_HUGEPAGE = 14
 
-# The two words before each block's first byte.
-_START, _CAPACITY = -2, -1
+# The words before each block's first byte.
+_RELEASED_AT, _START, _CAPACITY = -3, -2, -1
+_HEADER_BYTES = 24
 
 
 class _State(IntEnum):
@@ -29,7 +31,8 @@ class _State(IntEnum):
     PEAK = 2
     KEPT_BYTES = 3
     KEPT = 4
-    BLOCKS = 5  # The kept blocks, oldest first.
+    CLOCK = 5  # Counts large allocations.
+    BLOCKS = 6  # The kept blocks, oldest first.
 
 
 def define(module: Module) -> None:
@@ -59,8 +62,8 @@ def _locked(code: Code) -> Iterator[Pointer]:
 
 
 def _fresh(code: Code, capacity: Value, alignment: Value | int) -> Value:
-    start = code.call("malloc", capacity + alignment + 16)
-    block = (start + 16 + (alignment - 1)) & -alignment
+    start = code.call("malloc", capacity + alignment + _HEADER_BYTES)
+    block = (start + _HEADER_BYTES + (alignment - 1)) & -alignment
     with code.when(start != 0):
         code.pointer(block)[_START], code.pointer(block)[_CAPACITY] = start, capacity
     return (start != 0).choose(block, 0)
@@ -82,12 +85,21 @@ def _allocate(code: Code, size: Value) -> None:
             found.value = _remove(code, state, best.value)
         state[_State.IN_USE] += (best.value >= 0).choose(least.value, capacity)
         limit = state[_State.PEAK].at_least(state[_State.IN_USE]) + _SPARE_BYTES
-        with code.forever() as fits:
-            code.jump_if(state[_State.IN_USE] + state[_State.KEPT_BYTES] <= limit, fits)
+        state[_State.CLOCK] += 1
+        with code.forever() as done:
+            code.jump_if(state[_State.KEPT] == 0, done)
+            age = state[_State.CLOCK] - code.pointer(state[_State.BLOCKS])[_RELEASED_AT]
+            fits = state[_State.IN_USE] + state[_State.KEPT_BYTES] <= limit
+            code.jump_if(fits & (age < _PATIENCE), done)
             _drop_oldest(code, state)
     with code.when(found.value == 0):
         is_huge = capacity >= _HUGE_PAGE
-        found.value = _fresh(code, capacity, is_huge.choose(_HUGE_PAGE, ALIGNMENT))
+        alignment = is_huge.choose(_HUGE_PAGE, ALIGNMENT)
+        found.value = _fresh(code, capacity, alignment)
+        with code.when(found.value == 0):  # The kept blocks may be what stands in the way.
+            with _locked(code) as state, code.loop(0, state[_State.KEPT]):
+                _drop_oldest(code, state)
+            found.value = _fresh(code, capacity, alignment)
         if "linux" in code.target.triple:
             with code.when(is_huge & (found.value != 0)):
                 code.call("madvise", found.value, capacity, _MADV_HUGEPAGE)
@@ -119,6 +131,7 @@ def _release(code: Code, block: Pointer) -> None:
     with _locked(code) as state:
         with code.when(state[_State.KEPT] == _MOST_KEPT):
             _drop_oldest(code, state)
+        block[_RELEASED_AT] = state[_State.CLOCK]
         state[state[_State.KEPT] + _State.BLOCKS] = block
         state[_State.KEPT] += 1
         state[_State.KEPT_BYTES] += capacity
