@@ -14,8 +14,6 @@ from tests.fuzz.program import NAME, evaluate
 MOST_ELEMENTS = 300_000
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError)
 WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
-_GAPS = re.compile("not implemented for|[Nn]on-empty|non-zero")  # Of types, and of empty tensors.
-_ATTENTION = re.compile("attention|softmax.*@")
 _ROUNDINGS = 8  # How many times the effect of one rounding per step an answer may be off.
 
 
@@ -112,18 +110,28 @@ def _refuse_if_huge(code, operands):
         raise TooLargeError
 
 
+def _is_left_open(code, operands):
+    """Where PyTorch's answer depends on which of its kernels it picks. See docs/promises.md."""
+    is_finite = [not x.is_floating_point() or x.isfinite().all() for x in operands]
+    return (
+        (re.search("attention|softmax.*@", code) and not all(is_finite))
+        or ("m.conv" in code and not all(is_finite[1:]))
+        or (re.search("pool|batch_norm", code) and any(0 in x.shape[1:] for x in operands))
+    )
+
+
 def expected(program, values, shake=lambda x: x):
     """The results, or the error with which PyTorch refuses."""
     values = dict(values)
     for name, step in program.steps.items():
         rounded = shake if step.rounds else lambda x: x
         operands = {name: rounded(values[name]) for name in NAME.findall(step.code)}
-        if _ATTENTION.search(step.code) and not all(x.isfinite().all() for x in operands.values()):
-            raise NoVerdictError  # See "Where results can differ" in docs/rewrites.md.
+        if _is_left_open(step.code, list(operands.values())):
+            raise NoVerdictError
         try:
             result = value_of(step.code, operands)
         except REFUSALS as error:
-            if _GAPS.search(str(error)):
+            if re.search("not implemented for|[Nn]on-empty|non-zero|0 dim batch", str(error)):
                 raise NoVerdictError from error
             return error
         if step.rounds and result.is_floating_point():

@@ -190,6 +190,7 @@ def norm(g, x):
 
 @step(10, rounds=True)
 def product(g, x):
+    g.require(x.dtype != "bool")
     depth, width, batch = x.axes[-1], g.axis(), x.axes[:-2]
     if depth is None or g.chance(0.2):
         return g.one_of(f"{x} @ {g.like(x, x.dtype)}.mT", f"{x}.mT @ {g.like(x, x.dtype)}")

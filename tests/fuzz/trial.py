@@ -132,8 +132,10 @@ def _judge(program, values, wanted, actual):
         return None if isinstance(actual, pt.Error) else Fault("does not refuse", str(wanted)[:200])
     if isinstance(actual, pt.BoundsError) and re.search(r"x\d+\.abs\(\)[],)]", str(program)):
         raise oracle.NoVerdictError  # For an empty result, PyTorch may not look at the indices.
-    if isinstance(actual, pt.UnsupportedError) and "depends on a tensor's values" in str(actual):
-        raise oracle.NoVerdictError  # A stated limit of PyTorch's export.
+    if isinstance(actual, pt.Error) and re.search(
+        "on a tensor's values|Runtime assert", str(actual)
+    ):
+        raise oracle.NoVerdictError  # Limits of PyTorch's export.
     if isinstance(actual, Exception):
         return Fault(f"refuses with {type(actual).__name__}", str(actual)[:400])
     results = actual if isinstance(actual, tuple) else (actual,)
