@@ -1,0 +1,49 @@
+"""Memory, references and threads stay level."""
+
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+
+import partita as pt
+from tests.serving import soak
+from tests.serving.models import in_fresh_process
+
+
+def _assert_level(growth, kilobytes):
+    assert growth.kilobytes < kilobytes, growth
+    assert growth.objects < 10 and growth.mappings < 10, growth
+    assert replace(growth, kilobytes=0, objects=0, mappings=0) == soak.Usage(*[0] * 6), growth
+
+
+def calling(count):
+    _assert_level(soak.over_calls(count), kilobytes=256)
+
+
+@pytest.mark.parametrize("count", [30_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_nothing_grows_with_calls(count):
+    in_fresh_process(calling, count)
+
+
+def dropping():
+    _assert_level(soak.over_models(100, warming=60), kilobytes=1024)
+
+
+@pytest.mark.slow
+def test_nothing_grows_with_models_that_are_dropped():
+    in_fresh_process(dropping)
+
+
+def shrinking():
+    model, one = pt.jit(lambda x, n: x.expand(n) + 1), np.ones(1, np.uint8)
+    model(one, 100_000)
+    before = psutil.Process().memory_info().rss
+    model(one, 200 << 20)
+    for _ in range(5000):
+        model(one, 100_000)
+    assert psutil.Process().memory_info().rss - before < 10 << 20
+
+
+def test_the_memory_of_one_large_call_goes_back_to_the_system():
+    in_fresh_process(shrinking)
