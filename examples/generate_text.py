@@ -90,7 +90,7 @@ def main() -> None:
 
     decoder = CachedDecoder().eval()
     config = decoder.model.config
-    model = pt.compile(decoder, inputs=input_specs(config))
+    model = pt.compile(decoder, inputs=input_specs(config), donate="cache")
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(CHECKPOINT)
     chat = [{"role": "user", "content": arguments.question}]

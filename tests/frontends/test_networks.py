@@ -58,7 +58,7 @@ def test_the_example_ranks_a_paraphrase_first(device):
 def test_one_compilation_reads_the_prompt_and_decodes_as_transformers_does(device):
     decoder = NETWORKS["smollm2_cached"].build()
     config, name = decoder.model.config, generate_text.CHECKPOINT
-    model = pt.compile(decoder, inputs=generate_text.input_specs(config), device=device)
+    model = pt.compile(decoder, generate_text.input_specs(config), donate="cache", device=device)
     prompt = transformers.AutoTokenizer.from_pretrained(name)("The sky is blue because").input_ids
     original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     wanted = original.generate(torch.tensor([prompt]), max_new_tokens=24, do_sample=False)

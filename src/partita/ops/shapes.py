@@ -43,8 +43,11 @@ def is_placeholder(size: Size, x: Tensor) -> bool:
     return x.builder.decide(condition) if x.builder.can_specialize else condition is True
 
 
-def inferred_shape(x: Tensor, source: Shape, shape: Shape) -> Shape:
-    """`shape` with its -1, if any, replaced so that it holds as many elements as `source`."""
+def inferred_shape(x: Tensor, source: Shape, shape: Shape, *, allow_empty: bool = False) -> Shape:
+    """`shape` with its -1, if any, replaced so that it holds as many elements as `source`.
+
+    With `allow_empty`, a size that cancels against `source` may be 0, though any answer fits then.
+    """
     open_dims = [dim for dim, size in enumerate(shape) if is_placeholder(size, x)]
     if not open_dims:
         return shape
@@ -52,13 +55,14 @@ def inferred_shape(x: Tensor, source: Shape, shape: Shape) -> Shape:
     if len(open_dims) > 1:
         raise ShapeError(f"{message.text()}: only one size may be -1")
     before, after = shape[: open_dims[0]], shape[open_dims[0] + 1 :]
-    for size in before + after:
-        x.builder.require(
-            sym.ge(size, 1), say(message.template + ": -1 is ambiguous", source, shape)
-        )
     # Sizes on both sides cancel, which keeps the quotient and its check simple.
     have, given = Counter(source), Counter(before + after)
     whole, part = product((have - given).elements()), product((given - have).elements())
+    if allow_empty and part != 0 and (division := sym.divide(whole, part))[1] == 0:
+        return (*before, division[0], *after)
+    ambiguous = say(message.template + ": -1 is ambiguous", source, shape)
+    for size in given - have if allow_empty else given:
+        x.builder.require(sym.ge(size, 1), ambiguous)
     x.builder.require(sym.divides(part, whole), message)
     return (*before, sym.floordiv(whole, part), *after)
 

@@ -34,6 +34,20 @@ def test_one_compilation_serves_every_shape(device):
     assert pair.compilations == 1
 
 
+def test_an_empty_batch_cancels_beside_an_open_size(device):
+    pair = Pair(
+        """g (float[b, s, 8] x) => (float[?, ?, ?, ?] y) <int64[2] rest = {-1, 4}> {
+            front = Shape<end = 2>(x)
+            new = Concat<axis = 0>(front, rest)
+            y = Reshape<allowzero = 1>(x, new)
+        }""",
+        device,
+    )
+    for b, s in [(0, 3), (2, 0), (2, 3)]:
+        pair.agree(floats(b, s, 8))
+    assert pair.compilations == 1
+
+
 def test_sizes_divide_and_compare_as_onnx_defines(device):
     pair = Pair(
         """g (float[a, b] x) => (int64[2] q, int64[2] r, int64[2] w, int32[1] p)

@@ -29,9 +29,13 @@ def test_the_operator_table_is_current():
 
 
 def test_each_rule_is_for_an_operator_that_pytorch_has():
+    import transformers.integrations.moe  # noqa: F401
+
     for key in table.RULES:
-        namespace = torch.ops.prims if key.startswith("prims.") else torch.ops.aten
-        name, _, overload = key.removeprefix("prims.").partition(".")
+        prefix, _, rest = key.partition(".")
+        is_other = prefix in ("prims", "transformers")
+        namespace = getattr(torch.ops, prefix if is_other else "aten")
+        name, _, overload = (rest if is_other else key).partition(".")
         assert not overload or overload in getattr(namespace, name).overloads(), key
         assert hasattr(namespace, name), key
 

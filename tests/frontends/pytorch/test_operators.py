@@ -37,6 +37,17 @@ GROUPS = {
         (x > 0).any(1),
         x.softmax(1, dtype=torch.float64),
     ),
+    "counting": lambda x: (
+        tuple(x.round().cummax(0)),
+        tuple(x.log().cummin(1)),
+        x.median(),
+        x.round().unique(return_inverse=True, return_counts=True),
+        (x > 0).unique(dim=0, return_counts=True),
+        x.sign().unique_consecutive(return_inverse=True),
+        x.argmax(1).bincount(x[:, 0], minlength=2),
+        x.histc(5, -1, 1.5),
+        x.index_reduce(1, torch.tensor([0, 2, 2, 0]), x, "amax", include_self=False),
+    ),
     "products": lambda x: (
         torch.baddbmm(x[:, :1], x[None], x.t()[None], beta=0.5, alpha=2),
         torch.einsum("ij,kj->ik", x, x),

@@ -70,6 +70,7 @@ class Parser:
         initializers = {tensor.name: self._read_tensor(tensor) for tensor in proto.initializer}
         initializers.update((s.values.name, self._dense(s)) for s in proto.sparse_initializer)
         inputs = {value.name: _value_type(value.type) for value in proto.input}
+        _require_text(proto.name, *inputs, *initializers, *(value.name for value in proto.output))
         if len(inputs) != len(proto.input):
             raise FormatError(f'the graph "{proto.name}" has two inputs with one name')
         return GraphDef(
@@ -85,6 +86,7 @@ class Parser:
         return _in_order([self._node(proto) for proto in protos], set(given))
 
     def _node(self, proto: onnx.NodeProto) -> NodeDef:
+        _require_text(proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
         attributes, kinds = {}, {}
         for given in proto.attribute:
             attributes[given.name] = self.attribute(given, proto.op_type)
@@ -165,7 +167,15 @@ def _value_type(proto: onnx.TypeProto) -> ValueType:
 def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value") and dim.dim_value >= 0:  # Some exporters write -1 for "any".
         return dim.dim_value
+    _require_text(dim.dim_param)
     return dim.dim_param or None
+
+
+def _require_text(*names: str | bytes) -> None:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise FormatError(f"the model is damaged: the name {name!r:.60} is not UTF-8")
 
 
 def _in_order(nodes: Sequence[NodeDef], given: set[str]) -> tuple[NodeDef, ...]:

@@ -6,11 +6,17 @@ from typing import Any
 
 from partita import ops, sym
 from partita.dtypes import INT64
+from partita.errors import UnsupportedError
 from partita.frontends.pytorch.layer_rules import first_result
 from partita.frontends.pytorch.site import Site
 from partita.frontends.pytorch.tensor_rules import Rule
 from partita.ops.arguments import as_dim
-from partita.ops.shapes import at_least_1d
+from partita.ops.creation import positions
+from partita.ops.cutting.cuts import STRICT_SPLIT, cut
+from partita.ops.distinct import equal_slices
+from partita.ops.primitives import Scan
+from partita.ops.reductions import reduce
+from partita.ops.shapes import along, at_least_1d
 from partita.ops.tensor import Tensor
 from partita.sym import say
 
@@ -96,6 +102,73 @@ def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: 
     return totals[:-1]
 
 
+def _median_of_all(x: Tensor) -> Tensor:
+    ranked = ops.sort(ops.flatten(x)).values  # NaN is the greatest, and is the median too.
+    return ops.where(ops.isnan(ranked[-1]), ranked[-1], ranked[(ranked.shape[0] - 1) // 2])
+
+
+def _running(extreme: str) -> Rule:
+    """`cummax` or `cummin`. Of equal elements, the last one gives the index."""
+
+    def running(x: Tensor, dim: int) -> tuple[Tensor, ...]:
+        source = at_least_1d(x)
+        dim = as_dim(dim, source)
+        values = source.apply(Scan(extreme, dim))
+        places = positions(source.sizes[dim], x.builder, trailing=source.ndim - 1 - dim)
+        indices = ops.where((source == values) | ops.isnan(source), places, 0)
+        found = values, indices.apply(Scan("maximum", dim))
+        return tuple(ops.reshape(part, x.shape) for part in found)
+
+    return running
+
+
+def _unique(x: Tensor, dim: int | None, *, consecutive: bool = False) -> tuple[Tensor, ...]:
+    source = ops.flatten(x) if dim is None else x
+    firsts, groups, counts = equal_slices(source, as_dim(dim or 0, source), consecutive=consecutive)
+    groups = ops.reshape(groups, x.shape) if dim is None else groups
+    return ops.index_select(source, dim or 0, firsts), groups, counts
+
+
+def _tally(places: Tensor, weights: Tensor | None, length: Any, site: Site) -> Tensor:
+    totals = ops.zeros(length, dtype=site.recorded.dtype, builder=site.builder)
+    weights = ops.ones_like(places) if weights is None else weights
+    return ops.index_add(totals, 0, places, ops.to(weights, totals.dtype))
+
+
+def _bincount(x: Tensor, weights: Tensor | None, least: Any, *, site: Site) -> Tensor:
+    length = ops.clamp(reduce("maximum", ops.to(x, INT64) + 1, None, False), least)
+    return _tally(x, weights, ops.item(length), site)
+
+
+def _histc(x: Tensor, bins: int, low: float, high: float, *, site: Site) -> Tensor:
+    if low == high:
+        raise UnsupportedError("it takes its range from the data")
+    x = ops.flatten(x)
+    places = ops.clamp(ops.to((x - low) * bins / (high - low), INT64), 0, bins - 1)
+    return _tally(places, (x >= low) & (x <= high), bins, site)
+
+
+def _index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, **named: Any
+) -> Any:
+    rank = max(x.ndim, 1)
+    places = ops.expand(along(ops.flatten(index), dim % rank, rank), at_least_1d(source).shape)
+    return ops.scatter_reduce(x, dim, places, at_least_1d(source), how, **named)
+
+
+def _grouped_product(x: Tensor, weights: Tensor, ends: Any, bias: Any = None, *rest: Any) -> Any:
+    """Each run of rows times its own matrix, as in a mixture of experts. Rows left over give 0."""
+    if bias is not None or weights.ndim != 3 or x.ndim != (3 if ends is None else 2):
+        raise UnsupportedError("only groups of rows, with no bias, are supported")
+    if ends is None:
+        return x @ weights
+    bounds = ops.pad(ops.to(ends, INT64), (1, 0))
+    used = ops.item(bounds[-1])
+    groups = cut(STRICT_SPLIT, ops.narrow(x, 0, 0, used), bounds[1:] - bounds[:-1], 0)
+    products = ops.cat(groups.map(ops.matmul, ops.unbind(weights)))
+    return ops.pad(products, (0, 0, 0, x.shape[0] - used))
+
+
 RULES: dict[str, Rule] = {
     "addcdiv": lambda x, a, b, value=1: x + value * a / b,
     "addcmul": lambda x, a, b, value=1: x + value * a * b,
@@ -109,6 +182,17 @@ RULES: dict[str, Rule] = {
     "_weight_norm": _weight_norm,
     "kthvalue": _kth_value,
     "median.dim": _median,
+    "median.default": _median_of_all,
+    "cummax": _running("maximum"),
+    "cummin": _running("minimum"),
+    "_unique2": lambda x, *unused: _unique(x, None),
+    "unique_dim": lambda x, dim, *unused: _unique(x, dim),
+    "unique_consecutive": lambda x, inverse, counts, dim: _unique(x, dim, consecutive=True),
+    "bincount": _bincount,
+    "histc": _histc,
+    "index_reduce": _index_reduce,
+    "_grouped_mm": _grouped_product,
+    "transformers.grouped_mm_fallback": _grouped_product,
     "diagonal_scatter": _with_diagonal,
     "embedding_bag": first_result(_embedding_bag),
     **dict.fromkeys(

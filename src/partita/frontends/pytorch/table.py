@@ -1,8 +1,9 @@
 """Finds and calls the rule for an ATen operator.
 
-A rule's key is an operator's name, or `name.overload` for one overload. It takes the operator's
-arguments as ATen orders them, with the positional defaults filled in. One that has a keyword
-parameter named `site` is also given the `Site`. An in-place operator uses its twin's rule.
+A rule's key is an operator's name, or `name.overload` for one overload, after its namespace unless
+that is ATen. It takes the operator's arguments in their order, with the positional defaults filled
+in. One that has a keyword parameter named `site` is also given the `Site`. An in-place operator
+uses its twin's rule.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from partita.frontends.pytorch.site import Site
 
 RULES: dict[str, Callable[..., Any]] = tensor_rules.RULES | layer_rules.RULES | derived_rules.RULES
 
-_NAMESPACES = ("aten", "partita", "prims")
+_UNPREFIXED = ("aten", "partita")
 _NO_EFFECT_ON_VALUES = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 _NO_EFFECT_ON_VALUES |= {"implicit", "requires_grad", "sparse_grad"}
 _DTYPES = {getattr(torch, name) for name in BY_NAME}
@@ -61,14 +62,14 @@ def functional(target: Any) -> Any:
 
 @functools.cache
 def find(target: Any) -> Callable[[Site, Any, Any], Any] | None:
-    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in _NAMESPACES:
+    if not isinstance(target, torch._ops.OpOverload):
         return None
     names = [target._opname]
     if _changes_first_operand(target):
         names.append(_twin_name(target))
     elif target._schema.is_mutable:
         return None
-    prefix = "prims." if target.namespace == "prims" else ""
+    prefix = "" if target.namespace in _UNPREFIXED else f"{target.namespace}."
     keys = [prefix + key for name in names for key in (f"{name}.{target._overloadname}", name)]
     if (rule := next((RULES[key] for key in keys if key in RULES), None)) is None:
         return None

@@ -18,7 +18,6 @@ from partita.frontends.onnx.operators import (  # noqa: F401
     reductions,
     shapes,
     signals,
-    unique,
     windows,
 )
 from partita.frontends.onnx.operators.sizes import on_sizes

@@ -10,6 +10,7 @@ from partita.frontends.onnx.node import Node, translates
 from partita.frontends.onnx.values import known, tensor_of
 from partita.ops.arguments import require_sizes
 from partita.ops.creation import positions
+from partita.ops.distinct import equal_slices
 from partita.ops.indexing import (
     checked_index,
     positions_around,
@@ -110,6 +111,17 @@ def _compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     x, axis = (x, node.axis(x.ndim)) if "axis" in node.attributes else (ops.flatten(x), 0)
     (chosen,) = true_positions(condition[: x.sizes[axis]])
     return x.apply(Gather(), *positions_around(x, axis, [chosen]))
+
+
+@translates("Unique")
+def _unique(node: Node, x: Tensor) -> tuple[Tensor, ...]:
+    x, axis = (x, node.axis(x.ndim)) if "axis" in node.attributes else (ops.flatten(x), 0)
+    firsts, groups, counts = equal_slices(x, axis)
+    if not node["sorted"]:
+        by_appearance = ops.argsort(firsts)
+        firsts, counts = firsts[by_appearance], counts[by_appearance]
+        groups = ops.argsort(by_appearance)[groups]
+    return ops.index_select(x, axis, firsts), firsts, groups, counts
 
 
 @translates("ReverseSequence")

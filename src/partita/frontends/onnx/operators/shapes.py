@@ -32,7 +32,7 @@ def _reshape(node: Node, x: Tensor) -> Tensor:
             size = facts.simplify(sym.select(sym.eq(size, 0), copied, size))
         shape.append(size)
     if all(size == -1 or facts.proves(sym.ge(size, 0)) for size in shape):
-        return x.apply(Reshape(inferred_shape(x, own, tuple(shape))))
+        return x.apply(Reshape(inferred_shape(x, own, tuple(shape), allow_empty=True)))
     return x.apply(Reshape(_inferred_at_run_time(x, tuple(shape))))
 
 
