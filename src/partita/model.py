@@ -18,6 +18,7 @@ from partita.backends import Executable
 from partita.dtypes import INT64, Array
 from partita.errors import ArgumentError, Error, TraceError
 from partita.graph import Check, CheckFailed
+from partita.runtime import shortcuts
 from partita.runtime.inputs import worded
 from partita.runtime.options import Options
 from partita.runtime.program import Call, Program, Source
@@ -51,6 +52,7 @@ class Model:
         self.source, self.options = source, options
         self._compilations: list[Compilation] = []  # The most recently used is first.
         self._shortcut: Callable[..., Any] = _no_shortcut
+        self._like_last: shortcuts.Shortcut = _no_shortcut
         self._lock = threading.RLock()
         if (ready := source.ahead_of_time()) is not None:
             self._compile(*ready, options.device)
@@ -58,7 +60,8 @@ class Model:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and (result := self._shortcut(*args)) is not NotImplemented:
             return result
-        return self._call(args, kwargs)
+        result = self._like_last(args, kwargs)
+        return self._call(args, kwargs) if result is NotImplemented else result
 
     @property
     def compilations(self) -> list[Compilation]:
@@ -152,10 +155,14 @@ class Model:
         compilation, results, sizes = self._run(call, arrays := self._arrays(call))
         program = compilation.program
         kind = backends.arrays_of(call.device)
-        if not kwargs and len(args) == len(arrays) and all(map(operator.is_, args, call.values)):
-            if all(map(is_array, args)) and program.returns_results_as_they_are:
-                shortcut = compilation.executable.shortcut()
-                self._shortcut = kind.adapted(shortcut, args) if shortcut else _no_shortcut
+        if (shortcut := compilation.executable.shortcut()) is not None:
+            shortcut = kind.adapted(shortcut, call.values)
+            is_flat = len(args) == len(arrays) and all(map(operator.is_, args, call.values))
+            is_flat = is_flat and not kwargs and all(map(is_array, args))
+            if is_flat and program.returns_results_as_they_are:
+                self._shortcut = shortcut
+            elif like := shortcuts.for_calls_like(args, kwargs, program, shortcut):
+                self._like_last = like
         for position, result in program.writes:
             kind.write(call.values[position], arrays[position], results[result])
         deliver = kind.giver(call.values)

@@ -111,7 +111,7 @@ class Fusion:
             home, since = self._homes.get(node, (None, None))
             type = TensorType(facts.shape(node.shape), node.dtype)
             # A home may be allocated, and its size known, only from its own stage on.
-            at_home = home is not None and since is facts
+            at_home = since is facts and node not in self._forced
             self.storage[node] = home if home and at_home else self._scratch(node, type)
         if node not in self._region.movable:
             self._offer_home(node, self.storage[node], facts)

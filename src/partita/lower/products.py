@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from partita.lower.hints import guess_count
-from partita.lower.terms import Dot, Nest, axes_of, walk
+from partita.lower.nests import is_contiguous
+from partita.lower.terms import Dot, Load, Nest, axes_of, walk
 from partita.sym import Axis, Size, linear_in
 
 _WIDE_ENOUGH = 16
@@ -44,3 +45,16 @@ def stride_along(offset: Size, axis: Axis) -> Size | None:
 def has_strided_rows(dot: Dot) -> bool:
     """Whether the left operand is a start for each row, plus a stride for each summed axis."""
     return all(stride_along(dot.left.offset, axis) is not None for axis in dot.loops.members)
+
+
+def has_tidy_columns(nest: Nest, products: Products) -> bool:
+    """Whether the work that follows the products finds a row's columns side by side in memory."""
+    if (column := products.column) is None:
+        return False
+    operands = {load for dot in products.dots for load in (dot.left, dot.right)}
+    loads = (
+        t for t in walk(nest) if isinstance(t, Load) and t not in operands and column in t.axes
+    )
+    return guess_count(column.extent) < _WIDE_ENOUGH or all(
+        is_contiguous(load, column) for load in loads
+    )

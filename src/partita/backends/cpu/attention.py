@@ -10,6 +10,7 @@ import math
 
 from partita import sym
 from partita.backends.cpu import tiles
+from partita.backends.cpu.accesses import first_lanes
 from partita.backends.cpu.code import ceil_divided
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.mathematics import exp
@@ -127,15 +128,14 @@ class Schedule:
     def _weigh_block(self, queries: Span, keys: Span) -> None:
         evaluator, code, nest, lanes = self._evaluator, self._code, self._nest, self._block
         peak = code.variable(code.constant(-math.inf, FLOAT32, lanes))
-        mask = evaluator.first_lanes(queries.count, lanes)
-        with evaluator.across(queries.axis, queries.start, lanes, mask):
+        with evaluator.across(queries.axis, queries.start, lanes, queries.count):
             evaluator.hoist([nest.bias] if nest.bias else [], [keys.axis])
             with code.loop(0, keys.count) as key, evaluator.at({keys.axis: keys.start + key}):
                 row = self._scores + key * lanes
                 score = self._biased(row.load(lanes))
                 if nest.diagonal is not None:
                     blind = keys.start + key - evaluator.size(nest.diagonal) - queries.start
-                    score = evaluator.first_lanes(blind, lanes).choose(-math.inf, score)
+                    score = first_lanes(code, blind, lanes).choose(-math.inf, score)
                 row.store(score)
                 peak.value = peak.value.at_least(score)
         shift = self._fold(0, peak.value)
@@ -166,7 +166,7 @@ class Schedule:
             code.variable(code.constant(0, FLOAT32, lanes)),
         )
         with code.loop(0, keys.count, lanes) as key:
-            mask = evaluator.first_lanes(seen - key, lanes)
+            mask = first_lanes(code, seen - key, lanes)
             weight = mask.choose(exp((row + key).load(lanes, mask) - shift), 0)
             (row + key).store(weight)
             total.value += weight

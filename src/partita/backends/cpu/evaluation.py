@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any, cast
 
 from partita import sym
 from partita.backends.cpu import elements
+from partita.backends.cpu.accesses import Lanes, first_lanes, is_near
 from partita.backends.cpu.code import Code
 from partita.backends.cpu.sizes import Sizes
 from partita.backends.cpu.values import Pointer, Value
-from partita.dtypes import FLOAT32, INT32, computed_in
+from partita.dtypes import FLOAT32, computed_in
 from partita.lower import terms
 from partita.lower.nests import accumulator_type, as_reduction, linear, parameters, slot_count
 from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of
@@ -20,15 +21,7 @@ from partita.ops.primitives import identity
 from partita.sym import Axis, Size
 from partita.sym.expr import Atom
 
-
-@dataclass(frozen=True)
-class Lanes:
-    """`count` consecutive positions on an axis, from `first`. Only those in `mask` exist."""
-
-    axis: Axis
-    first: Value
-    count: int
-    mask: Value | None
+_UNROLLED = (2, 3)
 
 
 class Evaluator(Sizes):
@@ -40,8 +33,9 @@ class Evaluator(Sizes):
         self.known.update({p: words[len(self.slots) + n] for n, p in enumerate(parameters(nest))})
         self.extra_words = words + (len(self.slots) + len(parameters(nest)))
         self.lanes: Lanes | None = None
-        self.supplied: dict[Term, Callable[[], Value]] = {}
-        """Values that the schedule has its own way to get."""
+        self.streams: Value | None = None
+        """Whether stores should pass the caches by."""
+        self._supplied: Mapping[Any, Callable[[], Value]] = {}
 
     def extent(self, size: Size) -> Value | int:
         return size if isinstance(size, int) else self.size(size)
@@ -54,18 +48,24 @@ class Evaluator(Sizes):
 
     @contextmanager
     def across(
-        self, axis: Axis, first: Value, count: int, mask: Value | None = None
+        self, axis: Axis, first: Value, count: int, active: Value | int | None = None
     ) -> Iterator[None]:
         """In here, a value that depends on `axis` is a vector."""
-        outer, self.lanes = self.lanes, Lanes(axis, first, count, mask) if count > 1 else None
+        mask = None if active is None else first_lanes(self.code, active, count)
+        outer, self.lanes = (
+            self.lanes,
+            Lanes(axis, first, count, active, mask) if count > 1 else None,
+        )
         with self.at({axis: first + self.code.lane_numbers(count) if count > 1 else first}):
             yield
         self.lanes = outer
 
-    def first_lanes(self, count: Value | int, lanes: int) -> Value:
-        """A mask of the first `count` lanes."""
-        count = self.code.word(count).at_most(lanes).at_least(0)
-        return self.code.lane_numbers(lanes, INT32) < count.to(INT32)
+    @contextmanager
+    def supplying(self, values: Mapping[Any, Callable[[], Value]]) -> Iterator[None]:
+        """In here, the schedule has its own way to get these values."""
+        outer, self._supplied = self._supplied, values
+        yield
+        self._supplied = outer
 
     def sweep(
         self,
@@ -86,14 +86,12 @@ class Evaluator(Sizes):
                 body()
         if isinstance(count, int) and (rest := count % lanes):
             width = 1 << (rest - 1).bit_length()
-            with self.across(
-                axis, start + whole, width, None if width == rest else self.first_lanes(rest, width)
-            ):
+            with self.across(axis, start + whole, width, None if width == rest else rest):
                 body()
         elif not isinstance(count, int) and lanes > 1:
             width, end = min(lanes, code.target.lanes(FLOAT32)), start + count
             with code.loop(start + whole, end, width) as first:
-                with self.across(axis, first, width, self.first_lanes(end - first, width)):
+                with self.across(axis, first, width, end - first):
                     body()
 
     def nested(
@@ -104,6 +102,11 @@ class Evaluator(Sizes):
             return body()
         self.hoist(roots, axes)
         axis, *inner = axes
+        if not inner and lanes == 1 and axis.extent in _UNROLLED:
+            for number in range(cast(int, axis.extent)):
+                with self.at({axis: self.code.word(number)}):
+                    body()
+            return None
         if inner or lanes == 1:
             with self.code.loop(0, self.extent(axis.extent)) as position, self.at({axis: position}):
                 return self.nested(inner, roots, body, lanes)
@@ -117,7 +120,7 @@ class Evaluator(Sizes):
             return all(axis in self.known and axis not in axes for axis in needed)
 
         def visit(term: Term, may_not_run: bool) -> None:
-            if term in seen or term in self.known or term in self.supplied:
+            if term in seen or term in self.known or term in self._supplied:
                 return
             seen.add(term)
             if (
@@ -148,8 +151,8 @@ class Evaluator(Sizes):
         return value
 
     def _value(self, term: terms.Value) -> Value:
-        if term in self.supplied:
-            return self.supplied[term]()
+        if term in self._supplied:
+            return self._supplied[term]()
         match term:
             case terms.Literal():
                 return self.code.constant(term.number, computed_in(term.dtype))
@@ -187,10 +190,10 @@ class Evaluator(Sizes):
         if lanes is None or lanes.axis not in load.axes:
             return self.pointer(load).load()
         stride, rest = linear(load, lanes.axis) or (None, 0)
-        if stride in (1, -1) and (stride == 1 or lanes.mask is None):
-            first = lanes.first if stride == 1 else -lanes.first - (lanes.count - 1)
-            loaded = (self.pointer(load, rest) + first).load(lanes.count, lanes.mask)
-            return loaded if stride == 1 else loaded.shuffled(range(lanes.count)[::-1])
+        if is_near(stride, self.base(load)):
+            return lanes.read(self.pointer(load, rest), cast(int, stride))
+        if stride is None:
+            return lanes.gather(self.base(load), self.offset(load).repeated(lanes.count))
         if not isinstance(stride, sym.expr.Select) or (stride.if_true, stride.if_false) != (1, 0):
             return self.base(load).gather(self.offset(load).repeated(lanes.count), lanes.mask)
         start = self.pointer(load, rest)  # Of an axis that may turn out to be broadcast.
@@ -208,10 +211,12 @@ class Evaluator(Sizes):
             self.pointer(target).store(value.shuffled([0]) if value.lanes > 1 else value)
             return
         stride, rest = linear(target, lanes.axis) or (None, 0)
-        if stride == 1:
-            (self.pointer(target, rest) + lanes.first).store(
-                value.repeated(lanes.count), lanes.mask
+        if stride == 1 and self.streams is not None and lanes.mask is None:
+            (self.pointer(target, rest) + lanes.first).stream_if(
+                self.streams, value.repeated(lanes.count)
             )
+        elif stride != -1 and is_near(stride, self.base(target)):
+            lanes.write(self.pointer(target, rest), cast(int, stride), value)
         else:
             self.base(target).scatter(self.offset(target).repeated(lanes.count), value, lanes.mask)
 
@@ -222,14 +227,25 @@ class Evaluator(Sizes):
 
     def _reduce(self, term: Reduction) -> Value:
         """Across the open lanes, if it depends on them, or else along its own last axis."""
+        if self.lanes and self.lanes.axis in term.axes:
+            total = self._accumulated(term, self.lanes.count, 1)
+        else:
+            lanes = self._reduction_lanes(term) if term.loops.members else 1
+            total = self.partial_reduction(term, lanes).folded(
+                partial(elements.apply, term.combine)
+            )
+        return total.to(computed_in(term.dtype))
+
+    def partial_reduction(self, term: Reduction, lanes: int) -> Value:
+        """A vector whose lanes are still to be combined."""
+        return self._accumulated(term, lanes, lanes)
+
+    def _accumulated(self, term: Reduction, lanes: int, own: int) -> Value:
+        """`own` of the reduction's terms are taken at a time."""
         code, axes = self.code, term.loops.members
-        outer = self.lanes if self.lanes and self.lanes.axis in term.axes else None
-        own = 1 if outer or not axes else self._reduction_lanes(term)
-        lanes = outer.count if outer else own
         dtype = accumulator_type(term.combine, term.dtype, term.loops.count, own)
         start = identity(term.combine, dtype)
         total = code.variable(code.constant(start, dtype, lanes))
-        combine = partial(elements.apply, term.combine)
 
         def take() -> None:
             value = self.value(term.operand).to(dtype)
@@ -238,12 +254,12 @@ class Evaluator(Sizes):
                 if self.lanes and self.lanes.mask is not None:
                     value = self.lanes.mask.choose(value, start)
                 value = value.padded(lanes, start)
-            total.value = combine(total.value, value)
+            total.value = elements.apply(term.combine, total.value, value)
 
         if term.loops.count != 0:
             with self.not_empty(axes):
                 self.nested(axes, [term.operand], take, own)
-        return (total.value if outer else total.value.folded(combine)).to(computed_in(term.dtype))
+        return total.value
 
     def _reduction_lanes(self, term: Reduction) -> int:
         """Several registers' worth, as each step has to wait for the one before."""

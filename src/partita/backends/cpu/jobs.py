@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from partita import sym
-from partita.backends.cpu import parts
+from partita.backends.cpu import maps, parts
 from partita.backends.cpu.target import Target
 from partita.backends.cpu.weights import Recipe, Weights
+from partita.lower.hints import guess
 from partita.lower.nests import generalised, parameters
 from partita.lower.plan import Address, Body, Part
 from partita.sym import Size, substitute
@@ -45,11 +46,13 @@ class Job:
 
 
 def job_for(body: Body, weights: Weights, target: Target) -> Job:
-    return Job(tuple(_call(part, weights, target) for part in body.parts))
+    """The largest part goes first, and brings into the cache what the small ones share with it."""
+    calls = (_call(part, weights, target) for part in body.parts)
+    return Job(tuple(sorted(calls, key=lambda call: -guess(call.cycles))))
 
 
 def _call(part: Part, weights: Weights, target: Target) -> Call:
-    (nest, symbols), operands = generalised(part.nest), weights.operands(part)
+    (nest, symbols), operands = generalised(maps.unrolled(part.nest)), weights.operands(part)
     routine = parts.routine(nest, tuple((slot, o.form) for slot, o in operands.items()), target)
     words = (
         *(operands[n].packing if n in operands else slot for n, slot in enumerate(part.slots)),

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import cast
+
+from llvmlite import ir
 
 from partita import sym
-from partita.backends.cpu import elements
+from partita.backends.cpu import elements, short_rows, transposing
+from partita.backends.cpu.accesses import NEAR
 from partita.backends.cpu.code import ceil_divided
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.tasks import Effort, own_units
@@ -14,16 +19,31 @@ from partita.lower import terms
 from partita.lower.nests import (
     accumulator_type,
     is_contiguous,
+    linear,
     reads_along_itself,
     reductions,
     shared_depth,
 )
-from partita.lower.terms import Dot, Load, Map, Nest, Reduction, Running, Term, Update, walk
+from partita.lower.terms import (
+    Dot,
+    Load,
+    Loops,
+    Map,
+    Nest,
+    Reduction,
+    Running,
+    Term,
+    Update,
+    transform,
+    walk,
+)
 from partita.ops.primitives import FUNCTIONS, identity
-from partita.sym import Axis, Size
+from partita.sym import Axis, Size, substitute
 
 _BLOCK = 2048
 """Elements of the innermost loop in one unit of work."""
+_STREAMED_BYTES = 17 << 20
+"""A map that reads and writes so much would push its own results out of the caches anyway."""
 
 
 def _vector_axis(nest: Nest) -> Axis | None:
@@ -78,8 +98,40 @@ def each_point(
                 evaluator.nested(loops[depth:], roots, body, lanes)
 
 
+@lru_cache(maxsize=1024)
+def unrolled(nest: Nest) -> Nest:
+    """A map without an innermost loop that is too short for a vector, if the next one suits."""
+    if not isinstance(nest, Map) or len(nest.loops.members) < 2 or reductions(nest):
+        return nest
+    *others, last = nest.loops.members
+    lines = (linear(term, others[-1]) for term in walk(nest) if isinstance(term, Load))
+    if last.extent not in range(NEAR + 1) or not all(
+        line and line[0] in range(NEAR + 1) for line in lines
+    ):
+        return nest
+    stores = (
+        transform(store, partial(substitute, values={last: position}))
+        for position in range(cast(int, last.extent))
+        for store in nest.stores
+    )
+    return Map(Loops(tuple(others)), tuple(stores))
+
+
 def emit_map(evaluator: Evaluator, nest: Map) -> None:
+    code = evaluator.code
+    if (crossing := transposing.crossing(nest)) is not None:
+        return transposing.emit(evaluator, nest, crossing)
+    if (axis := short_rows.row_axis(nest)) is not None:
+        return short_rows.Schedule(evaluator, nest, axis).emit()
+    touched = (t for t in walk(nest) if isinstance(t, Load) and t.axes >= {*nest.loops.members})
+    traffic = nest.loops.count * sum(load.dtype.itemsize for load in touched)
+    if code.target.is_x86 and not (isinstance(traffic, int) and traffic < _STREAMED_BYTES):
+        evaluator.streams = evaluator.size(traffic) >= _STREAMED_BYTES
     each_point(evaluator, nest, nest.stores, lambda: evaluator.store_all(nest.stores))
+    if evaluator.streams is not None:
+        with code.when(evaluator.streams):  # Or another thread might read before they land.
+            code.call_typed("llvm.x86.sse.sfence", ir.VoidType(), [])
+    return None
 
 
 def emit_running(evaluator: Evaluator, nest: Running) -> None:
@@ -136,15 +188,23 @@ def _instructions(root: Term) -> Size:
 
 
 def effort(nest: Nest) -> Effort:
-    loops, vector = nest.loops.members, _vector_axis(nest)
+    vector = _vector_axis(nest)
     along = nest.along.count if isinstance(nest, Running | Update) else 1
     # In sixteenths of a cycle, which is about what one lane of one instruction costs.
     cost = nest.loops.count * along * _instructions(nest) * (1 if vector is not None else 8)
     for reduction in reductions(nest):
         times = sym.product(axis.extent for axis in reduction.axes)
         cost += times * (reduction.loops.count * _instructions(reduction.operand) + 256)
-    depth = shared_depth(nest)
+    return Effort(cost // 32, _units(nest))
+
+
+def _units(nest: Nest) -> Size:
+    if isinstance(nest, Map) and (crossing := transposing.crossing(nest)) is not None:
+        return crossing.units(nest)
+    loops, depth = nest.loops.members, shared_depth(nest)
     extents = [axis.extent for axis in loops[:depth]]
-    if vector is not None and depth == len(loops):
+    if isinstance(nest, Map) and short_rows.row_axis(nest) is not None:
+        extents[-1] = sym.ceildiv(extents[-1], short_rows.MOST_ROWS)
+    elif _vector_axis(nest) is not None and depth == len(loops):
         extents[-1] = sym.ceildiv(extents[-1], _block(nest))
-    return Effort(cost // 32, sym.product(extents))
+    return sym.product(extents)

@@ -247,8 +247,11 @@ class Schedule:
         rows = self._row_table(dot, first, count)
         *outer, inner = dot.loops.members or (Axis("k", 1),)
         strides = {a: (linear(dot.left, a) or (0, 0))[0] for a in (*outer, inner)}
+        stride, step = strides[inner], evaluator.size(strides[inner])
+        # Panels run on from one axis into the next, so only the rows decide what is one run.
+        while dot in self._packed and outer and strides[outer[-1]] == stride * inner.extent:
+            inner = Axis(inner.name, outer.pop().extent * inner.extent)
         depth, done = evaluator.size(inner.extent), code.variable(0)
-        step = evaluator.size(strides[inner])
         most = _PACKED_DEPTH if dot in self._packed else _UNPACKED_DEPTH
         if dot in self._packed and isinstance(inner.extent, int):
             most = math.ceil(inner.extent / math.ceil(inner.extent / most))
@@ -300,12 +303,11 @@ class Schedule:
 
         lanes = self._width & -self._width if is_whole else self._code.target.lanes(FLOAT32)
         with self._each_row(first, count) as row:
-            evaluator.supplied = {
-                dot: partial(read, own + row * self._width) for dot, own in sums.items()
-            }
-            evaluator.hoist(stores, [self._column])
-            length = self._width if is_whole else columns.count
-            evaluator.sweep(
-                self._column, columns.start, length, lanes, lambda: evaluator.store_all(stores)
-            )
-        evaluator.supplied = {}
+            readers = {dot: partial(read, own + row * self._width) for dot, own in sums.items()}
+            with evaluator.supplying(readers):
+                evaluator.hoist(stores, [self._column])
+                length, store = (
+                    self._width if is_whole else columns.count,
+                    partial(evaluator.store_all, stores),
+                )
+                evaluator.sweep(self._column, columns.start, length, lanes, store)

@@ -1,11 +1,13 @@
-"""Sorting and top-k, by a heap of positions that lives in the result itself."""
+"""Sorting and top-k, by a heap that lives in the result itself."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.tasks import Effort, own_units
 from partita.backends.cpu.values import Pointer, Value
-from partita.dtypes import is_float
+from partita.dtypes import INT64, is_float
 from partita.lower.terms import Sort
 
 
@@ -25,11 +27,17 @@ def emit(evaluator: Evaluator, nest: Sort) -> None:
             own_units(evaluator.code, extents) as at,
             evaluator.at(dict(zip(loops, at, strict=True))),
         ):
-            _Heap(evaluator, nest).sort()
+            if nest.key.dtype.itemsize > 4:
+                _Heap(evaluator, nest).sort()
+                return
+            with evaluator.code.either(evaluator.size(nest.along.extent) <= 2**32) as arms:
+                for arm, kind in zip(arms, (_PackedHeap, _Heap), strict=True):
+                    with arm, evaluator.scope():
+                        kind(evaluator, nest).sort()
 
 
 class _Heap:
-    """The positions that come first so far, with the one that comes last at the root."""
+    """Entries for the keys that come first so far, with the one that comes last at the root."""
 
     def __init__(self, evaluator: Evaluator, nest: Sort) -> None:
         self._evaluator, self._nest, self._code = evaluator, nest, evaluator.code
@@ -38,37 +46,45 @@ class _Heap:
         code, nest = self._code, self._nest
         count, root = self._evaluator.size(nest.ranks.extent), code.word(0)
         with code.loop(0, count) as rank:
-            self._cell(rank).store(rank)
+            self._cell(rank).store(self._entry(rank))
         with code.loop(0, count >> 1) as step:
             parent = (count >> 1) - 1 - step
             self._sink(parent, self._cell(parent).load(), count)
         with code.loop(count, self._evaluator.size(nest.along.extent)) as position:
-            with code.when(self._precedes(position, self._cell(root).load())):
-                self._sink(root, position, count)
-        with code.loop(1, count) as step:
-            last = count - step
-            displaced = self._cell(last).load()
-            self._cell(last).store(self._cell(root).load())
+            with code.when(self._precedes(entry := self._entry(position), self._cell(root).load())):
+                self._sink(root, entry, count)
+        with code.loop(0, count) as step:
+            last = count - 1 - step
+            displaced, greatest = self._cell(last).load(), self._cell(root).load()
             self._sink(root, displaced, last)
+            self._cell(last).store(self._position(greatest))
+
+    def _entry(self, position: Value) -> Value:
+        return position
+
+    def _position(self, entry: Value) -> Value:
+        return entry
 
     def _cell(self, rank: Value) -> Pointer:
         with self._evaluator.at({self._nest.ranks.axis: rank}):
             return self._evaluator.pointer(self._nest.target)
 
-    def _key(self, position: Value) -> Value:
+    def _order(self, position: Value) -> Value:
+        """An integer that rises along the wanted order. NaN is greatest, and -0 equals 0."""
         with self._evaluator.at({self._nest.along.axis: position}):
-            return self._evaluator.value(self._nest.key)
+            key = self._evaluator.value(self._nest.key)
+        if is_float(key.dtype):
+            signed = np.dtype(f"int{8 * key.dtype.itemsize}")
+            size = (key != key).choose(np.iinfo(signed).max, abs(key).bits_as(signed))
+            key = (key < 0).choose(-size, size)
+        return ~key if self._nest.descending else key
 
     def _precedes(self, first: Value, second: Value) -> Value:
-        def is_less(x: Value, other: Value) -> Value:
-            return (x < other) | ((other != other) & (x == x)) if is_float(x.dtype) else x < other
+        low, high = self._order(first), self._order(second)
+        return (low < high) | ((low == high) & (first < second))
 
-        low, high = self._key(first), self._key(second)
-        low, high = (high, low) if self._nest.descending else (low, high)
-        return is_less(low, high) | (~is_less(high, low) & (first < second))
-
-    def _sink(self, start: Value, position: Value, count: Value) -> None:
-        """Put `position` into the hole at `start`, or below it."""
+    def _sink(self, start: Value, entry: Value, count: Value) -> None:
+        """Put `entry` into the hole at `start`, or below it."""
         code, hole = self._code, self._code.variable(start)
         with code.forever() as settled:
             left = 2 * hole.value + 1
@@ -77,7 +93,22 @@ class _Heap:
             first, second = self._cell(left).load(), self._cell(right).load()
             takes_right = self._precedes(first, second)
             child = takes_right.choose(second, first)
-            code.jump_if(~self._precedes(position, child), settled)
+            code.jump_if(~self._precedes(entry, child), settled)
             self._cell(hole.value).store(child)
             hole.value = takes_right.choose(right, left)
-        self._cell(hole.value).store(position)
+        self._cell(hole.value).store(entry)
+
+
+class _PackedHeap(_Heap):
+    """An entry holds its key above its position, so comparing two reads nothing."""
+
+    def _entry(self, position: Value) -> Value:
+        order = self._order(position)
+        wide = order.to(INT64) - 2**31 if order.dtype.kind == "u" else order.to(INT64)
+        return (wide << 32) | position
+
+    def _position(self, entry: Value) -> Value:
+        return entry & (2**32 - 1)
+
+    def _precedes(self, first: Value, second: Value) -> Value:
+        return first < second

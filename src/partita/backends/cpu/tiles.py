@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from partita.backends.cpu import elements
+from partita.backends.cpu.accesses import first_lanes
 from partita.backends.cpu.code import Code, Module
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.target import Target
@@ -138,10 +139,10 @@ def pack(
     along = linear(load, depth.axis)
     with code.loop(0, width, lanes) as column:
         if along is None or along[0] != 1:
-            mask = evaluator.first_lanes(columns.count - column, lanes)
+            active = columns.count - column
             with code.when(column < columns.count), code.loop(0, depth.count) as k:
                 with evaluator.at({depth.axis: depth.start + k}):
-                    with evaluator.across(columns.axis, columns.start + column, lanes, mask):
+                    with evaluator.across(columns.axis, columns.start + column, lanes, active):
                         (panel + (k * width + column)).store(evaluator.value(load).repeated(lanes))
             with code.when(column >= columns.count), code.loop(0, depth.count) as k:
                 (panel + (k * width + column)).store(code.constant(0, panel.dtype, lanes))
@@ -153,7 +154,7 @@ def pack(
                 sources.append(evaluator.pointer(load, along[1]) + depth.start)
         with code.loop(0, depth.count, lanes) as k:
             is_whole = isinstance(depth.axis.extent, int) and depth.axis.extent % lanes == 0
-            limit = None if is_whole else evaluator.first_lanes(depth.count - k, lanes)
+            limit = None if is_whole else first_lanes(code, depth.count - k, lanes)
             block = [elements.decoded((s + k).load(lanes, limit), load.dtype) for s in sources]
             for row, vector in enumerate(transposed(block)):
                 (panel + (k * width + column) + row * width).store(vector)

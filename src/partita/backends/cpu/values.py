@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -104,6 +103,17 @@ class Value:
         picked = builder.shuffle_vector(self.ir, (self if other is None else other).ir, mask)
         return Value(self.code, picked, self.dtype, len(picks))
 
+    def permuted(self, picks: Value) -> Value:
+        """As `shuffled`, for one x86 register of 32-bit lanes, by picks that are data."""
+        name = "llvm.x86.avx512.permvar.si.512" if self.lanes == 16 else "llvm.x86.avx2.permd"
+        operands = [self.bits_as(INT32).ir, picks.ir]
+        return picks.like(self.code.call_typed(name, picks.ir.type, operands)).bits_as(self.dtype)
+
+    def everywhere(self) -> Value:
+        """Whether this condition holds in every lane."""
+        name = f"llvm.vector.reduce.and.{suffix(BOOL, self.lanes)}"
+        return Value(self.code, self.code.call_typed(name, llvm_type(BOOL), [self.ir]), BOOL)
+
     def padded(self, lanes: int, fill: float) -> Value:
         """This value in the first lanes of a vector of `lanes`."""
         if lanes == self.lanes:
@@ -143,7 +153,10 @@ class Value:
         else:
             first, second = self.code.constant(if_true).matched(if_false)
         first, second = (v.repeated(max(self.lanes, v.lanes)) for v in (first, second))
-        return first.like(self.code.builder.select(self.ir, first.ir, second.ir))
+        chosen = self.code.builder.select(self.ir, first.ir, second.ir)
+        if self.lanes == 1:  # Or LLVM may make it a branch.
+            chosen.set_metadata("unpredictable", self.code.module.ir.add_metadata([]))
+        return first.like(chosen)
 
     def at_most(self, limit: Operand) -> Value:
         """The smaller of the two. This value wins if either is NaN."""
@@ -189,7 +202,6 @@ class Value:
 
         Left to itself, LLVM reorders a tile and moves its sums until they no longer fit.
         """
-        llvm.initialize_native_asmparser()
         signature = ir.FunctionType(self.ir.type, [self.ir.type] * 3)
         text, operands = f"{instruction} $3, $2, $0", [self.ir, left.ir, right.ir]
         return self.like(self.code.builder.asm(signature, text, "=v,0,v,v", operands, True))
@@ -278,6 +290,19 @@ class Pointer:
             self.code.builder.store(value.ir, self.ir, align=self.dtype.itemsize)
         else:
             self._masked_write("store", value, self.ir, "p0", mask)
+
+    def stream_if(self, condition: Value, value: Value) -> None:
+        """A store that passes the caches by, if `condition` holds and it fills whole lines."""
+        code = self.code
+        if value.lanes * self.dtype.itemsize < 64:
+            return self.store(value)
+        with code.either(condition & (self.address & 63 == 0)) as (past, through):
+            with past:
+                hint = code.module.ir.add_metadata([llvm_type(INT32)(1)])
+                code.builder.store(value.ir, self.ir, align=64).set_metadata("nontemporal", hint)
+            with through:
+                self.store(value)
+        return None
 
     def gather(self, offsets: Value, mask: Value | None = None) -> Value:
         mask = self.code.constant(True, BOOL, offsets.lanes) if mask is None else mask

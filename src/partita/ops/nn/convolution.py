@@ -104,7 +104,10 @@ class Convolution(Composite):
 
     def _depthwise(self, patches: Tensor, weight: Tensor) -> Tensor:
         filters, _, *kernel = weight.sizes
-        taps = movedim(weight, 0, -1).apply(Reshape((*kernel, self.groups, filters // self.groups)))
+        taps, builder = movedim(weight, 0, -1), weight.builder
+        if (known := builder.value_of(taps.node)) is not None:  # Channels side by side, as read.
+            taps = Tensor(builder.constant(known.copy(order="C")), builder)
+        taps = taps.apply(Reshape((*kernel, self.groups, filters // self.groups)))
         wide = computed_in(weight.dtype)
         products = cast(unsqueeze(patches, -1), wide) * cast(taps, wide)
         dims = tuple(range(-2 - len(kernel), -2))
