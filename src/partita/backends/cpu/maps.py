@@ -131,6 +131,7 @@ def emit_map(evaluator: Evaluator, nest: Map) -> None:
     if evaluator.streams is not None:
         with code.when(evaluator.streams):  # Or another thread might read before they land.
             code.call_typed("llvm.x86.sse.sfence", ir.VoidType(), [])
+    evaluator.streams = None
     return None
 
 
