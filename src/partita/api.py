@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, overload
 
-from partita import saving
+from partita import forking, saving
 from partita.errors import ArgumentError
 from partita.frontends.tracing import JitSource, trace
 from partita.model import Model
@@ -60,13 +60,15 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> Model:
     `ExportedProgram` or an `nn.Module`. A function and a module need `inputs`.
     """
     settings = Options.of(options)
-    return Model(_source(model, inputs), settings)
+    with forking.postponed():
+        return Model(_source(model, inputs), settings)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Verify a file that `Model.save` wrote, and compile it for this machine."""
     settings = Options.of(options)
-    return Model(saving.read(Path(path)).source(os.fspath(path)), settings)
+    with forking.postponed():
+        return Model(saving.read(Path(path)).source(os.fspath(path)), settings)
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from partita import backends, limits, pipeline, saving
+from partita import backends, forking, limits, pipeline, saving
 from partita.arrays import is_array, is_on_gpu
 from partita.backends import Executable
 from partita.dtypes import INT64, Array
@@ -38,7 +38,8 @@ class Compilation:
 
 
 def _unpickled(package: saving.Package, options: Options) -> Model:
-    return Model(package.source("the pickle"), options)
+    with forking.postponed():
+        return Model(package.source("the pickle"), options)
 
 
 def _no_shortcut(*args: Any) -> Any:
@@ -195,7 +196,8 @@ class Model:
             return next((c for c in alike if c not in tried), None)
 
         if (found := known()) is None:
-            with self._lock:  # Threads that arrive together wait for one compilation.
+            # Threads that arrive together wait for one compilation.
+            with forking.postponed(), self._lock:
                 if (found := known()) is None:
                     program = self.source.translate(call, arrays)
                     return self._compile(call.key, program, call.device), True
@@ -208,7 +210,7 @@ class Model:
         return compilation
 
     def _keep(self, compilation: Compilation) -> None:
-        with self._lock:
+        with forking.postponed(), self._lock:
             others = (c for c in self._compilations if c is not compilation)
             self._compilations = [compilation, *others][: limits.MAX_TRACES]
 

@@ -15,6 +15,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from partita import forking
 from partita.backends.cpu.target import Target
 
 _lock = threading.RLock()  # LLVM's target machines are not for two threads at once.
@@ -118,6 +119,7 @@ class Library:
         return int(self._tracker[name])
 
 
+@forking.postponed()
 def _unload(tracker: Any, linker: Any) -> None:
     tracker.close()
     linker.close()
