@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from partita.graph import Constant, Node, TensorType
 from partita.lower.costs import PRODUCT, chain_costs, cone_costs
@@ -44,7 +45,7 @@ from partita.ops.primitives import (
     View,
 )
 from partita.ops.primitives.views import replaced
-from partita.sym import Axis, Facts, Size
+from partita.sym import Axis, Facts, Size, parts_of
 
 _ONCE = 1.05  # Times that each element is computed. Guessed sizes are not exact.
 _MOST_REPEATS = 4
@@ -52,6 +53,9 @@ _MOST_REPEATED_COST = 24
 _CHEAPER_THAN_STORING = 10
 _MOST_DEPTH = 48
 _MOST_PRODUCTS = 4
+_MOST_READS_OF_A_JOIN = 8
+_MOST_INDEX_PARTS = 40
+_TANGLED = "the views after it would make its index too long"
 _STANDS_ALONE = Attention | Scan | Scatter | Argsort | Routine
 
 Demands = dict[Demand, int]
@@ -72,6 +76,12 @@ class Region:
     given: frozenset[Node]
     needed: Mapping[Node, tuple[int, str]]
     movable: frozenset[Node]
+
+
+@lru_cache(maxsize=4096)
+def _is_tangled(index: Index) -> bool:
+    """Each view may double an index's terms, so a long chain of them has to be cut."""
+    return sum(bool(axes_of(part)) for part in parts_of(*index)) > _MOST_INDEX_PARTS
 
 
 class Fusion:
@@ -126,6 +136,8 @@ class Fusion:
 
     def _why_store(self, node: Node, demands: Demands) -> str | None:
         op = node.op
+        if any(_is_tangled(demand.position) for demand in demands):
+            return _TANGLED
         if op.is_free or not demands:
             return None
         if isinstance(op, _STANDS_ALONE):
@@ -135,6 +147,8 @@ class Fusion:
         if max(demands.values()) > _MOST_DEPTH:
             return "the chain of operators after it is long enough for one kernel"
         if isinstance(op, Concat):
+            if len(demands) > _MOST_READS_OF_A_JOIN:
+                return "it is read in many places"
             if self._chain[node] == PRODUCT:
                 return "matrix products write their parts of it"
             if not all(
@@ -302,7 +316,7 @@ class Fusion:
     def _in_memory(self, element: Element, reader: Node, group: Group) -> Element:
         """The element of a stored node that `element` is a view of."""
         node, index = element
-        while isinstance(node.op, View) and node not in self._needed:
+        while isinstance(node.op, View) and node not in self._needed and not _is_tangled(index):
             group.views.append(node)
             node, index = node.operands[0], self._source_index(node, index, group)
         place, reason = self._needed.get(node, (group.place, f"{reader.op.name} reads it"))

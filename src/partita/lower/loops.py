@@ -107,15 +107,18 @@ def _boundaries(pieces: Pieces, axis: Axis, facts: Facts) -> list[Size] | None:
     return [whole for whole, _ in steps] if inside and all(r == 0 for _, r in steps) else None
 
 
-def _cut(nest: N, pieces: Pieces, facts: Facts) -> list[N]:
-    """One nest for each piece of a join."""
+def _cut(nest: N, facts: Facts) -> list[N] | None:
+    """One nest for each piece of the outermost join, if there is one and it can be cut."""
+    pieces = next((term for term in reversed(walk(nest)) if isinstance(term, Pieces)), None)
+    if pieces is None:
+        return None
     if not axes_of(pieces.position):
         return _choose(nest, pieces, facts)
     for axis in nest.loops.members:
         if (ends := _boundaries(pieces, axis, facts)) is not None:
             break
     else:
-        raise CannotCutError
+        return None
     bounds = [
         0,
         *(facts.simplify(sym.clamp(end, 0, axis.extent)) for end in ends[:-1]),
@@ -148,9 +151,14 @@ def normalised(nest: N, facts: Facts) -> list[N]:
     allowed = _MOST_EXTRA_PARTS + sum(len(t.values) for t in walk(nest) if isinstance(t, Pieces))
     pending, done = [reindexed(nest, facts)], []
     while pending:
-        nest = _simplified(pending.pop(), facts)
-        if outermost := [term for term in reversed(walk(nest)) if isinstance(term, Pieces)][:1]:
-            pending += reversed(_cut(nest, outermost[0], facts))
+        nest = pending.pop()
+        # Merging or splitting loops can hide the axis that picks a piece, or bring it to light.
+        if (parts := _cut(nest, facts)) is None:
+            parts = _cut(nest := _simplified(nest, facts), facts)
+        if parts is not None:
+            pending += reversed(parts)
+        elif any(isinstance(term, Pieces) for term in walk(nest)):
+            raise CannotCutError
         elif nest.loops.count != 0:
             done.append(nest)
         if len(pending) + len(done) > allowed:
