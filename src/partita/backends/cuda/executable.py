@@ -30,6 +30,7 @@ class Executable:
         self._is_read = driver.inputs_that_kernels_read(plan)
         self._types = [TORCH_TYPES[buffer.dtype] for buffer in plan.inputs]
         self._loaded: dict[torch.device, Graphs] = {}
+        self._timed: dict[torch.device, Caller] = {}
         self._on(gpu.device)
 
     def _on(self, device: torch.device) -> Graphs:
@@ -62,7 +63,9 @@ class Executable:
             yield
             seconds[kernel] += stop()
 
-        Caller(driver.build(self.plan, gpu, is_timed=True), gpu).run(tensors, timed=timed)
+        if device not in self._timed:
+            self._timed[device] = Caller(driver.build(self.plan, gpu, is_timed=True), gpu)
+        self._timed[device].run(tensors, timed=timed)
         return seconds
 
     def _placed(self, inputs: Sequence[Array]) -> tuple[torch.device, list[Any]]:
@@ -87,17 +90,23 @@ class Executable:
         return self._on_tensors
 
     def _on_tensors(self, *args: Any) -> Any:
-        if not args or len(args) != len(self._types) or type(args[0]) not in _PLAIN:
+        if len(args) != len(self._types):
             return NotImplemented
-        if (graphs := self._loaded.get(device := args[0].device)) is None:
+        device = None
+        for position, x in enumerate(args):
+            if type(x) in _PLAIN and x.layout is torch.strided and not x.is_nested:
+                if x.dtype is not self._types[position] or x.device != (
+                    device := device or x.device
+                ):
+                    return NotImplemented
+            elif type(x) is not np.ndarray or self._is_read[position]:
+                return NotImplemented
+            elif x.dtype != self.plan.inputs[position].dtype:
+                return NotImplemented
+        if device is None or (graphs := self._loaded.get(device)) is None:
             return NotImplemented
-        for x, dtype in zip(args, self._types, strict=True):
-            if type(x) not in _PLAIN or x.dtype is not dtype or x.device != device:
-                return NotImplemented
-            if x.layout is not torch.strided or x.is_nested:
-                return NotImplemented
         try:
-            outcome = graphs.run(list(map(dense, args)))
+            outcome = graphs.run([x if type(x) is np.ndarray else dense(x) for x in args])
         except (CheckFailed, torch.OutOfMemoryError):  # The slower way words the error.
             return NotImplemented
         if outcome is None:

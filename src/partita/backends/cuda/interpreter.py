@@ -17,7 +17,7 @@ from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interp
 
 from partita.backends.cuda import combiners
 from partita.backends.cuda.gpus import Gpu
-from partita.backends.cuda.kernels import Source
+from partita.backends.cuda.kernels import ALIGNMENT, Source
 from partita.backends.cuda.text import define
 from partita.ops.primitives import FUNCTIONS
 
@@ -57,12 +57,14 @@ class Kernel:
 
     def __init__(self, source: Source) -> None:
         self._function = InterpretedFunction(define(source.text, source.name, _NAMES))
+        self._aligned = source.aligned
         self._types = [tl.str_to_ty(code, None) for _, code in source.types]
 
     def __getitem__(self, grid: tuple[int, int, int]) -> Callable[..., None]:
         return partial(self.launch, grid)
 
     def launch(self, grid: tuple[int, int, int], *arguments: int, stream: int) -> None:
+        assert not any(arguments[n] % ALIGNMENT for n in self._aligned), "a GPU would fault here"
         typed = [
             tl.tensor(TensorHandle(np.array([n], "uint64" if t.is_ptr() else t.name), t), t)
             for n, t in zip(arguments, self._types, strict=True)

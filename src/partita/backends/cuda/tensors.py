@@ -96,6 +96,9 @@ class Tensors(Arrays):
 
         return give
 
+    def adapted(self, shortcut: Callable[..., Any], given: Sequence[Any]) -> Callable[..., Any]:
+        return shortcut  # It takes tensors as they are.
+
     def write(self, given: Any, array: Any, contents: Any) -> None:
         if not isinstance(array, OnDevice):
             return super().write(given, array, np.asarray(contents))
