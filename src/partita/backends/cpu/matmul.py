@@ -96,7 +96,7 @@ class Schedule:
         self._recoders = {dot: form.recoder for dot, form in forms.items() if form.recoder}
         target, vectors = self._code.target, panel_vectors(products, self._code.target)
         self._multipliers = {
-            d: Multiplier(target, self._packed.get(d, d.dtype), vectors) for d in dots
+            d: Multiplier(target, self._packed.get(d, d.dtype), vectors, d in forms) for d in dots
         }
         self.subroutines = (*self._multipliers.values(), *self._recoders.values())
         self._width = self._multipliers[dots[0]].width
@@ -260,10 +260,10 @@ class Schedule:
             start = evaluator.size(sym.total(axis * strides[axis] for axis in outer))
             with code.loop(0, depth, most) as k:
                 span = Span(inner, k, (depth - k).at_most(most))
-                panel, ahead = self._panel(dot, span, columns, done.value)
+                panel = self._panel(dot, span, columns, done.value)
                 self._multipliers[dot].call(
                     rows=rows, count=count, start=start + k * step, step=step, panel=panel,
-                    panel_step=width, depth=span.count, sums=sums, adds=done.value, ahead=ahead,
+                    panel_step=width, depth=span.count, sums=sums, adds=done.value,
                 )  # fmt: skip
                 done.value += span.count
 
@@ -272,17 +272,12 @@ class Schedule:
             with code.when(done.value == 0), code.loop(0, count) as row:
                 (sums + row * width).store(code.constant(0, dot.dtype).repeated(width))
 
-    def _panel(
-        self, dot: Dot, depth: Span, columns: Span, done: Value
-    ) -> tuple[Pointer, Pointer | None]:
-        """The panel for these spans, and the one to fetch while it is used."""
-        evaluator, code, width = self._evaluator, self._code, self._width
-        if dot not in self._packed:
-            panel = code.array(dot.dtype, _UNPACKED_DEPTH * width)
-            tiles.pack(evaluator, dot.right, depth, columns, panel, width)
-            return panel, None
-        panel = self._packed_panel(dot, columns) + done * width
-        return panel, panel + depth.count * width
+    def _panel(self, dot: Dot, depth: Span, columns: Span, done: Value) -> Pointer:
+        if dot in self._packed:
+            return self._packed_panel(dot, columns) + done * self._width
+        panel = self._code.array(dot.dtype, _UNPACKED_DEPTH * self._width)
+        tiles.pack(self._evaluator, dot.right, depth, columns, panel, self._width)
+        return panel
 
     def _packed_panel(self, dot: Dot, columns: Span) -> Pointer:
         first_column = self._matrix(dot) * self._panels * self._width + columns.start

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from partita.backends.cpu import elements
 from partita.backends.cpu.accesses import first_lanes
-from partita.backends.cpu.code import Code, Module
+from partita.backends.cpu.code import CACHE_LINE, Code, Module
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.target import Target
 from partita.backends.cpu.values import Pointer, Value
@@ -33,6 +33,8 @@ class Multiplier:
     target: Target
     stored: DType
     vectors: int
+    fetches: bool = False
+    """Whether the panels lie one after another in memory, so that the next is worth fetching."""
 
     @property
     def dtype(self) -> DType:
@@ -44,7 +46,7 @@ class Multiplier:
 
     @property
     def name(self) -> str:
-        return f"partita_multiply_{self.stored}_{self.vectors}"
+        return f"partita_multiply_{self.stored}_{self.vectors}" + "_fetching" * self.fetches
 
     def call(
         self,
@@ -58,19 +60,15 @@ class Multiplier:
         depth: Value | int,
         sums: Pointer,
         adds: Value | int,
-        ahead: Pointer | None = None,
     ) -> None:
         """`sums[r, c] (+)= row r[start + k * step] * panel[k * panel_step + c]`, over k < depth.
 
-        `rows` holds `count` addresses, and `sums` has rows of `width`. `ahead` is a panel of the
-        same size to fetch meanwhile.
+        `rows` holds `count` addresses, and `sums` has rows of `width`.
         """
-        fetched = (ahead or panel, int(ahead is not None))
-        words = (rows, count, start, step, panel, panel_step, depth, sums, adds, *fetched)
-        rows.code.call(self.name, *words)
+        rows.code.call(self.name, rows, count, start, step, panel, panel_step, depth, sums, adds)
 
     def define(self, module: Module) -> None:
-        with module.function(self.name, 11) as code:
+        with module.function(self.name, 9) as code:
             _Tiles(code, self).emit()
 
 
@@ -78,14 +76,14 @@ class _Tiles:
     def __init__(self, code: Code, multiplier: Multiplier) -> None:
         self._code, self._kind = code, multiplier
         rows, self._count, self._start, self._step, panel, self._panel_step = code.arguments[:6]
-        self._depth, sums, self._adds, ahead, fetches = code.arguments[6:]
+        self._depth, sums, self._adds = code.arguments[6:]
         self._rows, self._panel = code.pointer(rows), code.pointer(panel, multiplier.stored)
         self._sums = code.pointer(sums, multiplier.dtype)
         # Each tile fetches its share of the next panel, so that memory is busy all the time.
         tiles = (self._count + (ROWS - 1)) // ROWS
         row_bytes = multiplier.width * multiplier.stored.itemsize
-        self._ahead = code.variable(ahead)
-        self._half_stride = (fetches * (row_bytes // 2) // tiles.at_least(1)).at_most(64)
+        self._ahead = code.variable(panel + self._depth * row_bytes)
+        self._half_stride = (row_bytes // 2 // tiles.at_least(1)).at_most(CACHE_LINE)
 
     def emit(self) -> None:
         code, count = self._code, self._count
@@ -107,7 +105,7 @@ class _Tiles:
         with code.loop(0, self._depth) as k:
             line = self._panel + k * self._panel_step
             panel = {c: elements.decoded((line + c).load(lanes), kind.stored) for c in columns}
-            for _ in range(2):
+            for _ in range(2 * kind.fetches):
                 code.pointer(self._ahead.value).prefetch()
                 self._ahead.value += self._half_stride
             for r, row in enumerate(rows):
