@@ -104,9 +104,12 @@ def _programs(
             used[id(program)] = flattened(program)
         shapes[count] = list(_result_shapes(used[id(program)], arrays))
     programs = list(used.values())
-    kinds = {(*((n.dtype, len(n.shape)) for n in p.graph.results),) for p in programs}
-    if len(kinds) > 1 or any(p.output != programs[0].output for p in programs):
-        raise ShapeError(f"{model.source.name} gives other kinds of output for other block sizes")
+    forms = {
+        repr([program.output, *(n.dtype for n in program.graph.results)]) for program in programs
+    }
+    if len(forms) > 1 or len({repr([shape[1:] for shape in own]) for own in shapes.values()}) > 1:
+        given = " and ".join(f"{own} for {count} rows" for count, own in shapes.items())
+        raise ShapeError(f"the blocks' outputs differ in form, and cannot be joined: {given}")
     return programs, shapes
 
 

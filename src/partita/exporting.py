@@ -119,7 +119,8 @@ def _write(
     program: Program, precision: str, name: str, level: str, linker: Sequence[str], files: Exported
 ) -> None:
     target, graph, calls = processor.TARGETS[level], program.graph, program.calls
-    compiled = compile_plan(cpu.plan_of(optimise(graph, cpu.claims)), target, precision)
+    plan = cpu.plan_of(optimise(graph, cpu.claims), precision)
+    compiled = compile_plan(plan, target, precision)
     given = graph.parameters[: len(graph.parameters) - len(calls.state) - calls.has_seed]
     outputs = zip(output_names(program), graph.results, strict=False)
     signature = Signature(name, [(node.origin.place, node) for node in given], list(outputs))

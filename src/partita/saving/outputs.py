@@ -1,16 +1,19 @@
-"""Verifies that a description of outputs refers only to what its graph has.
+"""Verifies a description of outputs against its graph.
 
 Outputs are built by NumPy, which checks its own indices, so this is about errors, not memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from partita import limits, sym
+from partita.dtypes import INT64
 from partita.errors import FormatError
-from partita.graph import Node, sizes_in
+from partita.graph import Builder, Node, map_sizes, sizes_in
 from partita.ops.primitives import Narrow, Permute, Reshape
-from partita.partition import Partition
+from partita.partition import Listed, Partition
 from partita.runtime.results import (
     ArrayOutput,
     ContainerOutput,
@@ -19,33 +22,79 @@ from partita.runtime.results import (
     NumberOutput,
     Output,
 )
-from partita.sym import Symbol
+from partita.sym import Size, Symbol, say
+
+_MISMATCH = "the outputs do not match the graph's results"
 
 
 def verify_output(
-    output: Output, inputs: Sequence[Node], results: Sequence[Node], symbols: Collection[Symbol]
+    output: Output, builder: Builder, results: Sequence[Node], sizes: Mapping[Symbol, Size]
 ) -> None:
-    if not all(size.variables <= set(symbols) for size in sizes_in(output)):
+    """`sizes` are the values of the output's symbols. What cannot be proved becomes a check."""
+    if not all(size.variables <= sizes.keys() for size in sizes_in(output)):
         raise FormatError("an output uses a symbol that has no value")
-    if not _fits(output, {"inputs": len(inputs), "results": len(results)}):
-        raise FormatError("the outputs do not match the graph's results")
+    _verify(map_sizes(output, lambda size: sym.substitute(size, sizes)), builder, results)
 
 
-def _fits(output: Output, counts: dict[str, int]) -> bool:
+def _require(holds: object) -> None:
+    if not holds:
+        raise FormatError(_MISMATCH)
+
+
+def _verify(output: Output, builder: Builder, results: Sequence[Node]) -> None:
     match output:
-        case ArrayOutput(source, position, views):
-            are_views = all(isinstance(view, Narrow | Permute | Reshape) for view in views)
-            return are_views and position < counts[source]
-        case CutOutput(whole, _, partition):
-            arrays = [whole, *(() if isinstance(partition, Partition) else partition)]
-            are_arrays = all(isinstance(x, ArrayOutput) and _fits(x, counts) for x in arrays)
-            return are_arrays and len(arrays) in (1, 3)
-        case MappedOutput(_, columns, item):
-            are_there = all(len(pair) == 2 and max(pair) < counts["results"] for pair in columns)
-            return are_there and _fits(item, {**counts, "results": len(columns)})
+        case ArrayOutput():
+            _array(output, builder, results)
+        case CutOutput():
+            _verify_cut(output, builder, results)
+        case MappedOutput(count, columns, item):
+            builder.require(sym.le(count, limits.MAX_PIECES), say("too many pieces: {}", count))
+            for values, shapes in columns:
+                _require(max(values, shapes) < len(results) and len(results[values].shape) == 1)
+                _require(results[shapes].dtype == INT64 and len(results[shapes].shape) == 2)
+                builder.require(sym.le(count, results[shapes].shape[0]), say(_MISMATCH))
+            _verify_item(item, len(columns))
         case NumberOutput(position):
-            return position < counts["results"]
+            _require(position < len(results) and not results[position].shape)
         case ContainerOutput(kind, items, keys):
-            has_keys = kind != "dict" or len(set(keys)) == len(items) == len(keys)
-            return has_keys and all(_fits(item, counts) for item in items)
-    return True
+            _require(kind != "dict" or len(set(keys)) == len(items) == len(keys))
+            for item in items:
+                _verify(item, builder, results)
+
+
+def _array(output: Any, builder: Builder, results: Sequence[Node]) -> Node:
+    _require(isinstance(output, ArrayOutput))
+    nodes = builder.parameters if output.source == "inputs" else results
+    _require(output.position < len(nodes))
+    node: Node = nodes[output.position]
+    for view in output.views:
+        _require(isinstance(view, Narrow | Permute | Reshape))
+        node = builder.emit(view, node)
+    return node
+
+
+def _verify_cut(cut: CutOutput, builder: Builder, results: Sequence[Node]) -> None:
+    _require(cut.dim < len(_array(cut.whole, builder, results).shape))
+    if isinstance(partition := cut.partition, Listed):
+        _require(len(partition.starts) == len(partition.lengths))
+    elif isinstance(partition, Partition):
+        for _, count in partition.runs() or ():
+            builder.require(sym.le(count, limits.MAX_PIECES), say("too many pieces: {}", count))
+    else:
+        starts, lengths = (_array(column, builder, results) for column in partition)
+        _require(all(node.dtype == INT64 and len(node.shape) == 1 for node in (starts, lengths)))
+
+
+def _verify_item(item: Output, columns: int) -> None:
+    """The shapes of a mapped item's arrays are data, so there are only their positions to check."""
+    match item:
+        case ArrayOutput(source, position, views):
+            _require(source == "results" and position < columns and not views)
+        case NumberOutput(position):
+            _require(position < columns)
+        case CutOutput(whole):
+            _verify_item(whole, columns)
+        case ContainerOutput(kind, items, keys):
+            _require(kind != "dict" or len(set(keys)) == len(items) == len(keys))
+            for inner in items:
+                _verify_item(inner, columns)

@@ -67,7 +67,7 @@ class _Reader:
             own.bind(name, symbol)
             values[symbol] = self._sizes.size(value)
         output = OUTPUT.read(record["output"], own)
-        verify_output(output, builder.parameters, results, values.keys())
+        verify_output(output, builder, results, values)
         writes = many(many(COUNT)).read(record["writes"], own)
         for position, result in writes:
             self._require_same_type(builder.parameters[position], results[result])

@@ -49,7 +49,9 @@ class SavedSource:
             except ArgumentError as refusal:
                 refusals.append(refusal)
         if not calls:
-            raise refusals[0]
+            forms = dict.fromkeys(_shown(program.calls.arguments) for program in self.programs)
+            others = f"; it was saved for {' and for '.join(forms):.400}" * (len(forms) > 1)
+            raise ArgumentError(f"{refusals[0]}\n  {_ADVICE}{others}")
         # Where none fits exactly, running the first one words the error.
         return calls[0] if len(calls) == 1 else max(calls, key=self._fit)
 
@@ -67,13 +69,12 @@ class SavedSource:
         given = bind_names(self.name, names, args, kwargs, (*interface.optional, *unused))
         slots: list[tuple[Slot, Any]] = []
         if extra := [name for name in given if name in unused]:
-            raise ArgumentError(f"{self.name} was saved without {extra[0]!r}\n  {_ADVICE}")
+            raise ArgumentError(f"{self.name} was saved without {extra[0]!r}")
         for name, form in wanted.items():
             if name in given and not _match(form, given[name], slots):
-                shown = repr(form).replace(repr(Slot.ARRAY), "array").replace(repr(Slot.INT), "int")
                 raise ArgumentError(
-                    f"{self.name} was saved for {name}={shown:.200}, "
-                    f"but got {given[name]!r:.60}\n  {_ADVICE}"
+                    f"{self.name} was saved for {name}={_shown(form):.200}, "
+                    f"but got {given[name]!r:.60}"
                 )
         seed = [self._seeds.getrandbits(63)] if interface.has_seed else []
         return Call(key, [*(value for _, value in slots), *interface.state, *seed], slots)
@@ -98,6 +99,10 @@ class SavedSource:
                 return program
         assert failure is not None
         raise ShapeError(f"{self.name}: {worded(failure, program.graph, arrays)}\n  {_ADVICE}")
+
+
+def _shown(form: Any) -> str:
+    return repr(form).replace(repr(Slot.ARRAY), "array").replace(repr(Slot.INT), "int")
 
 
 def _match(form: Any, value: Any, slots: list[tuple[Slot, Any]]) -> bool:
