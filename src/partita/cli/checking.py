@@ -50,10 +50,10 @@ def compare(
         return Case(sizes, "both refuse" if is_shared else "refused", None, one_line(str(refusal)))
     if isinstance(expected, Error):
         return Case(sizes, "no answer to compare with", None, str(expected))
-    return _judged(sizes, actual, expected, tolerance)
+    return judged(sizes, actual, expected, tolerance)
 
 
-def _judged(
+def judged(
     sizes: Mapping[str, int],
     actual: Mapping[str, Array],
     expected: Sequence[Array],

@@ -21,7 +21,7 @@ def converted(name: str, value: Any, dtype: DType) -> Array:
         raise DTypeError(f'input "{name}" takes {dtype}, but holds {given.dtype}')
     with np.errstate(all="ignore"):
         try:
-            result = given.astype(dtype)
+            result = _cast(given, dtype)
         except (OverflowError, ValueError):  # From one of a list's Python numbers.
             result = np.vectorize(lambda number: _or_zero(number, dtype), [dtype])(given)
         changed = _differs(given, result)
@@ -45,9 +45,14 @@ def _listed(name: str, value: Any) -> Array:
     return array
 
 
+def _cast(array: Array, dtype: DType) -> Array:
+    """bfloat16 takes a large Python int only by way of a float."""
+    return (array.astype(FLOAT64) if dtype == BFLOAT16 else array).astype(dtype)
+
+
 def _or_zero(number: float, dtype: DType) -> Any:
     try:
-        return np.array(number, object).astype(dtype)[()]
+        return _cast(np.array(number, object), dtype)[()]
     except (OverflowError, ValueError):
         return 0
 

@@ -12,7 +12,7 @@ from partita.errors import ArgumentError
 from partita.frontends.specs import Declarations, Dim, Spec
 from partita.graph import Builder, Graph, Replay, prune
 from partita.runtime.program import Program
-from partita.sym import Symbol
+from partita.sym import Size, Symbol
 
 _NUMBER = r"\d{1,18}"
 
@@ -40,7 +40,7 @@ def parse(text: str) -> Choice:
         listed = tuple(dict.fromkeys(map(int, sizes.split(","))))
         return Choice(Dim(name, min(listed), max(listed)), listed)
     if name and (found := re.fullmatch(rf"({_NUMBER})?:({_NUMBER})?(?::({_NUMBER}))?", sizes)):
-        least, most, step = (part and int(part) for part in found.groups())
+        least, most, step = (int(part) if part else None for part in found.groups())
         try:
             return Choice(Dim(name, least or 0, most, 1 if step is None else step))
         except ArgumentError as error:
@@ -72,13 +72,13 @@ def names_of(graph: Graph) -> dict[Symbol, str]:
 def narrowed(program: Program, choices: Mapping[str, Choice]) -> Program:
     """`program` for only the chosen sizes."""
     graph, names = program.graph, names_of(program.graph)
-    axes = {s: choices[name].axis if name in choices else s.name for s, name in names.items()}
+    axes: dict[Size, int | str | Dim] = {
+        s: choices[name].axis if name in choices else s.name for s, name in names.items()
+    }
     builder = Builder(share=True)
     declarations, replay, arguments = Declarations(builder), Replay(builder), []
     for old in graph.parameters:
-        spec = Spec(
-            [size if isinstance(size, int) else axes[size] for size in old.shape], old.dtype
-        )  # type: ignore[index]
+        spec = Spec([n if isinstance(n, int) else axes[n] for n in old.shape], old.dtype)
         arguments.append(new := declarations.parameter(old.origin.place, spec).node)
         pairs = zip(old.shape, new.shape, strict=True)
         replay.symbols.update({own: size for own, size in pairs if isinstance(own, Symbol)})

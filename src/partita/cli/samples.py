@@ -17,15 +17,14 @@ from partita.cli.subject import Subject
 from partita.dtypes import BOOL, Array, is_float
 from partita.errors import ArgumentError, ShapeError
 from partita.explain.cuts import nodes_in
-from partita.graph import Check, Graph, Node, Parameter
+from partita.graph import Check, Graph, Node
 from partita.ops.primitives import Cast, Elementwise, Gather, View
 from partita.sym import Condition, Facts, Symbol, evaluate, variables_of
 
 Sizes = dict[Symbol, int]
 
-_LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 61, 64, 65, 96, 127, 128)
-_LADDER += (129, 160, 192, 224, 256, 257)
-_DRAWS = 3000
+_LADDER = (*range(1, 10), 12, 15, 16, 17, 24, 31, 32, 33, 48, 61, 64, 65, 96, 127, 128, 224, 257)
+_DRAWS, _FARTHEST_STEP = 3000, 256
 _MOST_ELEMENTS = 1 << 24  # Of the largest tensor in a call, unless the smallest call is near it.
 _USUAL = ((1, 9), (1, 128), (8, 128))  # For a leading axis, and for any other.
 _DECLARATIONS = ("input", "export")
@@ -79,11 +78,18 @@ class Samples:
         choice = self._choices.get(self._names[symbol])
         if choice and choice.listed:
             return list(choice.listed)
-        step = choice.bounds.multiple_of if choice else 1
+        conditions = (*self._wanted, *(check.condition for check in self._checks))
+        own = [condition for condition in conditions if variables_of(condition) == {symbol}]
+
+        def raised(size: int) -> Iterator[int]:
+            """The next size that suits this axis, such as a multiple of 32, if one is near."""
+            near = range(size, size + _FARTHEST_STEP)
+            suitable = (n for n in near if all(evaluate(c, {symbol: n}) for c in own))
+            return itertools.islice(suitable, 1)
+
         least, most = self._facts.interval(symbol)
-        ends = [int(end) for end in (least, least + 1, most) if math.isfinite(end)]
-        rounded = {-(-size // step) * step for size in (*_LADDER, *ends)}
-        return sorted(size for size in rounded if max(least, 1) <= size <= most) or [0]
+        ends = [max(int(end), 1) for end in (least, least + 1, most) if math.isfinite(end)]
+        return sorted({n for size in (*_LADDER, *ends) for n in raised(size)}) or [0]
 
     @cached_property
     def _valid(self) -> list[Sizes]:
@@ -193,7 +199,7 @@ def _table_lengths(graph: Graph) -> dict[Node, int]:
             sources[node] = frozenset().union(*(sources.get(n, ()) for n in node.operands))
         elif isinstance(node.op, Gather):
             for length, positions in zip(node.operands[0].shape, node.operands[1:], strict=False):
-                for source in sources.get(positions, ()) if isinstance(length, int) else ():
-                    if isinstance(source.op, Parameter) and length:
+                for source in sources.get(positions, ()):
+                    if isinstance(length, int) and length:
                         lengths[source] = min(length, lengths.get(source, length))
     return lengths

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from partita import saving, trees
-from partita.arrays import is_array
 from partita.cli import dims, terminal
 from partita.cli.conversion import converted
 from partita.cli.files import Inputs
@@ -151,7 +150,7 @@ def _fit(program: Program, values: Mapping[str, Any]) -> int:
     return sum(
         2 * (value.ndim == len(node.shape)) + (value.dtype == node.dtype)
         for node in program.graph.parameters
-        if is_array(value := values.get(node.origin.place))
+        if isinstance(value := values.get(node.origin.place), np.ndarray)
     )
 
 

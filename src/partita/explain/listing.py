@@ -123,7 +123,8 @@ class _NestPrinter:
             for store in nest.stores:
                 scope.lines.append(self._show(store))
             return [f"for {_ranges(axes)}:", *_indented(scope.lines)] if axes else scope.lines
-        for name, value in zip(nest.__match_args__[1:], nest.fields[1:], strict=True):
+        names: Sequence[str] = nest.__match_args__
+        for name, value in zip(names[1:], nest.fields[1:], strict=True):
             scope.lines.append(f"{name}: {self._show(value)}")
         outer = f" for {_ranges(nest.loops.members)}" * bool(nest.loops.members)
         return [f"{type(nest).__name__.lower()}{outer}:", *_indented(scope.lines)]
