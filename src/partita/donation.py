@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -23,6 +23,7 @@ from partita.lower.overwriting import Overwrite
 from partita.ops.primitives import Concat, Narrow
 from partita.ops.primitives.views import replaced
 from partita.runtime.inputs import bind_symbols
+from partita.sym.expr import Compare
 
 if TYPE_CHECKING:
     from partita.lower.plan import Kernel, Plan
@@ -45,8 +46,8 @@ class _Growth:
     def start(self, room: Array, length: int) -> Array:
         return room[(slice(None),) * self.dim + (slice(length),)]
 
-    def room_for(self, array: Array, length: int) -> Array:
-        shape: Any = replaced(array.shape, self.dim, length + max(length // 2, _LEAST_SPARE))
+    def room_for(self, array: Array, capacity: int) -> Array:
+        shape: Any = replaced(array.shape, self.dim, capacity)
         room = np.empty(shape, array.dtype)
         self.start(room, array.shape[self.dim])[...] = array
         return room
@@ -82,7 +83,8 @@ def _growths(graph: Graph, names: Sequence[str]) -> list[_Growth]:
 def _growing(graph: Graph, growths: Sequence[_Growth]) -> Graph:
     """`graph` with an empty array in place of each growing input, and then its room.
 
-    The empty array gives the input's sizes. The results' lengths follow the graph's own sizes.
+    The empty array gives the input's sizes. All rooms have one capacity. The results' lengths follow
+    the graph's own sizes.
     """
     builder = Builder(share=True)
     replay, stubs = Replay(builder), {growth.input for growth in growths}
@@ -96,10 +98,10 @@ def _growing(graph: Graph, growths: Sequence[_Growth]) -> Graph:
         )
         for n, (node, t) in enumerate(zip(graph.parameters, types, strict=True))
     ]
-    rooms = {}
+    rooms, capacity = {}, builder.symbol("capacity")
     for growth in growths:
         type, name = types[growth.input], f"room for {graph.parameters[growth.input].origin.place}"
-        shape = replaced(type.shape, growth.dim, builder.symbol(name))
+        shape = replaced(type.shape, growth.dim, capacity)
         room = rooms[graph.results[growth.result]] = builder.parameter(
             name, TensorType(shape, type.dtype)
         )
@@ -153,13 +155,20 @@ class _Growing:
     def _in_rooms(
         self, run: Callable[[Sequence[Array]], Any], inputs: Sequence[Array]
     ) -> tuple[Any, list[Array]]:
-        given, rooms = list(inputs), []
-        found = [_rooms.pop(g.place(inputs[g.input]), None) for g in self._growths]
-        if any(room is None for room in found):
+        growths, given = self._growths, list(inputs)
+        arrays = [inputs[growth.input] for growth in growths]
+        pairs = list(zip(growths, arrays, strict=True))
+        rooms: list[Any] = [_rooms.pop(growth.place(array), None) for growth, array in pairs]
+
+        def moved(length: int) -> list[Array]:
+            capacity = length + max(length // 2, _LEAST_SPARE)
+            return [growth.room_for(array, capacity) for growth, array in pairs]
+
+        capacities = {r is not None and r.shape[g.dim] for g, r in zip(growths, rooms, strict=True)}
+        if len(capacities) > 1 or not capacities.pop():
             bind_symbols(self._graph, inputs)  # So that errors speak of what was given.
-        for growth, room in zip(self._growths, found, strict=True):
-            array = inputs[growth.input]
-            rooms.append(growth.room_for(array, array.shape[growth.dim]) if room is None else room)
+            rooms = moved(max(array.shape[growth.dim] for growth, array in pairs))
+        for growth, array in pairs:
             given[growth.input] = np.empty((*array.shape, 0), array.dtype)
         while True:
             try:
@@ -167,9 +176,5 @@ class _Growing:
             except CheckFailed as failure:
                 if failure.check.message != _NO_ROOM:
                     raise
-                # The check is that `room - length` is not negative. The others grow alike.
-                missing = -sym.evaluate(failure.check.condition.value, failure.values)  # type: ignore[union-attr]
-                rooms = [
-                    growth.room_for(inputs[growth.input], room.shape[growth.dim] + missing)
-                    for growth, room in zip(self._growths, rooms, strict=True)
-                ]
+                spare = cast(Compare, failure.check.condition).value
+                rooms = moved(rooms[0].shape[growths[0].dim] - sym.evaluate(spare, failure.values))

@@ -5,6 +5,7 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import partita as pt
 from partita.backends.cpu import target
@@ -107,3 +108,18 @@ def test_bfloat16_precision_rounds_the_operands_and_nothing_else(depth, columns)
         x = normal(rows, depth)
         assert_within_bound(model(rounded(x)), rounded(x), rounded(weight))
         assert (abs(model(x) - x @ weight) <= 2.0**-7 * (abs(x) @ abs(weight))).all()
+
+
+@pytest.mark.parametrize("padding", [0, 1, (2, 0)])
+def test_wide_3x3_convolutions_stay_within_their_bound_and_their_windows(padding):
+    weight = torch.from_numpy(normal(130, 128, 3, 3))
+    model = pt.compile(
+        lambda x: pt.conv2d(x, weight, padding=padding), [pt.Spec(("b", 128, "h", "w"))]
+    )
+    assert any("[16, " in kernel.result for kernel in model.kernels)
+    for batch, height, width in [(0, 4, 4), (1, 3, 3), (2, 8, 5), (1, 13, 14)]:
+        x = torch.from_numpy(normal(batch, 128, height, width))
+        x[:, 5, 1, 2] = torch.nan
+        expected = torch.conv2d(x.double(), weight.double(), padding=padding)
+        bound = 16 * EPSILON * 128 * 9  # Each norm is about the root of the window's size.
+        torch.testing.assert_close(model(x).double(), expected, rtol=0, atol=bound, equal_nan=True)

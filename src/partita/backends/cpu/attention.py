@@ -157,6 +157,9 @@ class Schedule:
                 last = queries.start + query + evaluator.size(nest.diagonal)
                 seen = seen.at_most(last + 1 - keys.start)
             with code.loop(0, seen) as key, evaluator.at({keys.axis: keys.start + key}):
+                with evaluator.at({keys.axis: keys.start + key + _KEYS}):
+                    evaluator.fetch(nest.key, nest.depth.axis)
+                    evaluator.fetch(nest.value, nest.width.axis)
                 row[key] = score = self._biased(
                     evaluator.value(terms.Dot(FLOAT32, depth, nest.query, nest.key))
                 )

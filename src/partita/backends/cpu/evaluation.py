@@ -10,18 +10,27 @@ from typing import Any, cast
 from partita import sym
 from partita.backends.cpu import elements
 from partita.backends.cpu.accesses import Lanes, first_lanes, is_near
-from partita.backends.cpu.code import Code
+from partita.backends.cpu.code import CACHE_LINE, Code
 from partita.backends.cpu.sizes import Sizes
 from partita.backends.cpu.values import Pointer, Value
-from partita.dtypes import FLOAT32, computed_in
+from partita.dtypes import BOOL, FLOAT32, computed_in
 from partita.lower import terms
-from partita.lower.nests import accumulator_type, as_reduction, linear, parameters, slot_count
+from partita.lower.hints import guess_count
+from partita.lower.nests import (
+    accumulator_type,
+    as_reduction,
+    is_contiguous,
+    linear,
+    parameters,
+    slot_count,
+)
 from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of
 from partita.ops.primitives import identity
 from partita.sym import Axis, Size
 from partita.sym.expr import Atom
 
 _UNROLLED = (2, 3)
+_MOST_FETCHED = 8 * CACHE_LINE
 
 
 class Evaluator(Sizes):
@@ -181,6 +190,16 @@ class Evaluator(Sizes):
 
     def pointer(self, load: Load, offset: Size | None = None) -> Pointer:
         return self.base(load) + self.offset(load, offset)
+
+    def fetch(self, load: Load, axis: Axis) -> None:
+        """Prefetch a short run of `load` along `axis`. It need not exist."""
+        if load.lookups or axis not in load.axes or not is_contiguous(load, axis):
+            return
+        with self.at({axis: self.code.word(0)}):
+            start = self.pointer(load).as_type(BOOL)
+        run = guess_count(axis.extent) * load.dtype.itemsize
+        for offset in range(0, min(run, _MOST_FETCHED), CACHE_LINE):
+            (start + offset).prefetch()
 
     def base(self, load: Load) -> Pointer:
         return self.code.pointer(self.slots[load.slot], load.dtype)

@@ -11,14 +11,13 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 
 from partita.backends.cpu import elements
-from partita.backends.cpu.code import CACHE_LINE, ceil_divided
+from partita.backends.cpu.code import ceil_divided
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.tasks import own_units
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import FLOAT32
 from partita.lower import terms
-from partita.lower.hints import guess_count
-from partita.lower.nests import is_contiguous, reads_along_itself, reductions
+from partita.lower.nests import reads_along_itself, reductions
 from partita.lower.terms import Dot, Load, Map, Reduction, Term, walk
 from partita.ops.primitives import identity
 from partita.sym import Axis
@@ -107,19 +106,11 @@ class Schedule:
 
     def _fetch(self, row: Value) -> None:
         """The processor does not foresee reads of a few features from each of many long rows."""
-        evaluator, (inner,) = self._evaluator, self._inner
-        for load in (term for term in walk(self._nest) if isinstance(term, Load)):
-            if (
-                {self._axis, inner} <= load.axes <= {*self._nest.loops.members}
-                and not load.lookups
-                and is_contiguous(load, inner)
-            ):
-                with evaluator.at({self._axis: row, inner: self._code.word(0)}):
-                    start = evaluator.pointer(load)
-                for offset in range(
-                    0, min(guess_count(inner.extent), _LONGEST), CACHE_LINE // load.dtype.itemsize
-                ):
-                    (start + offset).prefetch()
+        loops = {*self._nest.loops.members}
+        with self._evaluator.at({self._axis: row}):
+            for load in walk(self._nest):
+                if isinstance(load, Load) and self._axis in load.axes <= loops:
+                    self._evaluator.fetch(load, *self._inner)
 
     @contextmanager
     def _each_row(self) -> Iterator[Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -20,6 +21,7 @@ from partita.lower.plan import ALIGNMENT, Buffer, Part
 from partita.lower.products import products_of, stride_along
 from partita.lower.terms import Dot, Load, Map, walk
 
+_PACKING_THREADS, _WORTH_THREADS = 2, 1 << 24
 _WORTH_NARROWING = 1 << 14  # Elements. Fewer than this stay in the cache anyway.
 
 
@@ -55,6 +57,7 @@ class Packing:
         for number, panel in enumerate(np.moveaxis(panels, self.batch_axes, 0)):
             columns = source[..., number * self.width : (number + 1) * self.width]
             panel[..., : columns.shape[-1]] = columns
+        stowage.rest(self.buffer.contents)
 
     def scales(self) -> Array | None:
         """Those of `pairing`, for one matrix after another."""
@@ -80,9 +83,9 @@ def arrays(recipes: Sequence[Recipe]) -> list[Array]:
         panels[packing] = (
             block[start : start + size].view(packing.stored).reshape(packing.packed_shape)
         )
-        packing.fill(panels[packing])
-        stowage.rest(packing.buffer.contents)
         start += step
+    with ThreadPoolExecutor(_PACKING_THREADS) as pool:  # NumPy copies without the GIL.
+        list((pool.map if start > _WORTH_THREADS else map)(Packing.fill, panels, panels.values()))
     return [panels[r] if isinstance(r, Packing) else cast(Array, r.contents) for r in recipes]
 
 
