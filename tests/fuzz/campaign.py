@@ -18,6 +18,7 @@ _CPU_SECONDS = 60
 
 def _limited(function, *args):
     torch.set_num_threads(1)
+    torch.backends.mkldnn.enabled = False  # Its kernels differ on infinities.
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     return function(*args)
 
@@ -58,8 +59,8 @@ class Sandbox:
 
 
 def campaign(programs):
-    """Gives the counts. Each program is a seed, or text."""
-    totals = Counter(failures=0)
+    """Gives the counts. Each program is a seed, or text. An exception is shown once."""
+    totals, raised = Counter(failures=0), set()
     with Sandbox() as sandbox:
         for each in programs:
             program = parse(each) if isinstance(each, str) else sandbox.run(generate, each)
@@ -67,6 +68,8 @@ def campaign(programs):
             totals.update(counts)
             if fault:
                 totals["failures"] += 1
+            if fault and fault.kind not in raised:
+                raised.update([fault.kind] if " raises " in fault.kind else [])
                 seed = f"# seed {each}\n" if isinstance(each, int) else ""
                 print(f"{seed}{sandbox.report(program, fault)}\n", flush=True)
     return totals

@@ -201,7 +201,7 @@ class Generator:
             "arenas": (0.4, "shared"),
             "specials": (0.2, "yes"),
             "precision": (0.15 if multiplies else 0, "bfloat16"),
-            "rolled": (0.5, 2),
+            "thresholds": (0.5, "low"),
             "via": (0.08, self.one_of("onnx", "onnx", "onnx", "pytorch")),
         }
         return {name: value for name, (often, value) in choices.items() if self.chance(often)}

@@ -116,7 +116,7 @@ def _is_left_open(code, operands):
     return (
         (re.search("attention|softmax.*@", code) and not all(is_finite))
         or ("m.conv" in code and not all(is_finite[1:]))
-        or (re.search("pool|batch_norm", code) and any(0 in x.shape[1:] for x in operands))
+        or (re.search("pool|batch_norm|m.conv", code) and any(0 in x.shape[1:] for x in operands))
     )
 
 

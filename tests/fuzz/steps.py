@@ -37,6 +37,7 @@ def _at(dim, key):
 @step(8)
 def view(g, x):
     dim, order = g.dim(x), g.rng.sample(range(x.rank), x.rank)
+    length = g.one_of(0, 1, 3, f"{x}.size({g.dim(x)})")
     return g.one_of(
         f"{x}.permute({order})",
         f"{x}.permute({order})",
@@ -46,7 +47,7 @@ def view(g, x):
         f"{x}.unflatten({dim}, ({g.one_of(2, 3, 4)}, -1))",
         f"{x}.reshape({', '.join(f'{x}.size({d})' for d in order)})",
         f"{x}.reshape(-1)",
-        f"{x}.unsqueeze({dim}).expand({'-1, ' * dim}{g.size(x)}{', -1' * (x.rank - dim)})",
+        f"{x}.unsqueeze({dim}).expand({'-1, ' * dim}{length}{', -1' * (x.rank - dim)})",
         f"{x}.flip({dim})",
         f"{x}.select({dim}, {g.one_of(0, -1, 1, g.size(x))})",
         f"{x}.unfold({dim}, {g.one_of(1, 2, 3)}, {g.one_of(1, 2)})",
@@ -246,10 +247,11 @@ def convolution(g, x):
     g.require(x.is_float and rank in (1, 2, 3) and isinstance(channels, int) and channels)
     groups = g.one_of(1, 1, 1, channels, 2 - channels % 2)
     each = g.one_of(1, 2) if groups == channels > 1 else g.one_of(*WIDTHS)
-    window = g.some(rank, 1, 1, 2, 3, 3, 3, 5)
+    window = g.some(rank, 1, 1, 2, 3, 3, 3, 3, 5)
     padding = g.one_of([n // 2 for n in window], g.some(rank, 0, 0, 1, 2))
     options = f"stride={g.some(rank, 1, 1, 2, 3)}, padding={padding}, groups={groups}"
     options += f", dilation={g.some(rank, 1, 1, 1, 2)}"
+    options = g.one_of(options, options, f"padding={padding}, groups={groups}")
     bias = g.one_of(None, g.weight([groups * each], x.dtype))
     if g.chance(0.15):
         weight = g.weight([channels, each, *window], x.dtype)

@@ -6,7 +6,7 @@ import re
 import traceback
 import warnings
 from collections import Counter
-from contextlib import redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from dataclasses import dataclass
 from unittest import mock
 
@@ -16,7 +16,7 @@ import torch
 import partita as pt
 from partita import pipeline
 from partita.arrays import to_numpy, to_torch
-from partita.backends.cpu import target
+from partita.backends.cpu import maps, target, winograd
 from partita.passes import rolling
 from partita.runtime.options import Options
 from tests.fuzz import guards, oracle
@@ -143,6 +143,17 @@ def _judge(program, values, wanted, actual):
     return difference and Fault("gives a wrong answer", difference)
 
 
+@contextmanager
+def _low_thresholds():
+    """Small programs get the treatment that is meant for large ones."""
+    with (
+        mock.patch.object(rolling, "MIN_ROLLED", 2),
+        mock.patch.object(maps, "_STREAMED_BYTES", 256),
+        mock.patch.object(winograd, "LEAST_CHANNELS", 2),
+    ):
+        yield
+
+
 def _models(way, devices, **options):
     """The reference back end runs the graph as the front end gave it, with no pass applied."""
     with mock.patch.object(pipeline, "optimise", lambda graph, *_: graph):
@@ -155,13 +166,13 @@ def _models(way, devices, **options):
 
 def trial(program, devices=("reference", "cpu")):
     """The first fault or None, and counts of what was compared."""
-    settings = {"via": "trace", "rolled": rolling.MIN_ROLLED, "threads": 1} | program.settings
+    settings = {"via": "trace", "threads": 1} | program.settings
     level = {"PARTITA_CPU": settings["cpu"]} if "cpu" in settings and target.host().is_x86 else {}
     with (
         warnings.catch_warnings(action="ignore"),
         redirect_stderr(io.StringIO()),
         mock.patch.dict(os.environ, level),
-        mock.patch.object(rolling, "MIN_ROLLED", settings["rolled"]),
+        _low_thresholds() if "thresholds" in settings else nullcontext(),
         guards.guarding(shares_arenas="arenas" in settings),
     ):
         try:
