@@ -261,6 +261,15 @@ def convolution(g, x):
 
 
 @step(2, rounds=True)
+def usual_convolution(g, x):
+    g.require(x.dtype == "float32" and x.rank in (3, 4))
+    images, channels = (x, x.axes[1]) if x.rank == 4 else (f"{x}[None]", x.axes[0])
+    g.require(isinstance(channels, int))
+    weight = g.given([g.one_of(*WIDTHS), channels, 3, 3], x.dtype, "constant")
+    return f"m.conv2d({images}, {weight}, padding={g.one_of(0, 1, 1, (2, 0))})"
+
+
+@step(2, rounds=True)
 def window(g, x):
     rank = x.rank - 2
     g.require(x.is_float and rank in (1, 2))
