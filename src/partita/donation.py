@@ -83,8 +83,8 @@ def _growths(graph: Graph, names: Sequence[str]) -> list[_Growth]:
 def _growing(graph: Graph, growths: Sequence[_Growth]) -> Graph:
     """`graph` with an empty array in place of each growing input, and then its room.
 
-    The empty array gives the input's sizes. All rooms have one capacity. The results' lengths follow
-    the graph's own sizes.
+    The empty array gives the input's sizes. All rooms have one capacity. The results' lengths
+    follow the graph's own sizes.
     """
     builder = Builder(share=True)
     replay, stubs = Replay(builder), {growth.input for growth in growths}

@@ -86,7 +86,7 @@ def cone_costs(nodes: Sequence[Node]) -> dict[Node, float]:
             costs[node] = 0 if node.type.numel == 1 else _LOAD
         elif _repeats(node):
             costs[node] = min(below, 1)
-        elif _is_pointwise(node) or isinstance(node.op, Gather):
+        elif _is_pointwise(node):
             costs[node] = _own_cost(node) + below
         else:
             costs[node] = math.inf

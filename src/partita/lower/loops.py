@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from partita import sym
-from partita.lower.terms import Loops, Nest, Pieces, Term, axes_of, transform, walk
+from partita.lower.hints import guess
+from partita.lower.terms import Dot, Loops, Nest, Pieces, Term, axes_of, transform, walk
 from partita.sym import Axis, Facts, Size, parts_of, substitute
 from partita.sym.expr import FloorDiv, from_terms, terms_of
 
@@ -89,6 +90,23 @@ def _simplified(nest: N, facts: Facts) -> N:
     return nest
 
 
+def _with_sums_in_order(nest: N) -> N:
+    """A product's terms may come in any order, so they come as its left operand lies in memory."""
+
+    def on_term(term: Term, visit: Callable[[Any], Any]) -> Term | None:
+        if not isinstance(term, Dot):
+            return None
+        offset = term.left.offset
+        order = sorted(
+            term.loops.members,
+            key=lambda a: -abs(guess(substitute(offset, {a: 1})) - guess(offset)),
+        )
+        return Dot(term.dtype, Loops(tuple(order)), term.left, term.right)
+
+    is_mixed = any(isinstance(t, Dot) and len(t.loops.members) > 1 for t in walk(nest))
+    return transform(nest, lambda size: size, on_term) if is_mixed else nest
+
+
 def without_axes(size: Size) -> Size:
     """The terms of a sum that mention no axis."""
     return from_terms({atoms: n for atoms, n in terms_of(size).items() if not axes_of(*atoms)})
@@ -160,7 +178,7 @@ def normalised(nest: N, facts: Facts) -> list[N]:
         elif any(isinstance(term, Pieces) for term in walk(nest)):
             raise CannotCutError
         elif nest.loops.count != 0:
-            done.append(nest)
+            done.append(_with_sums_in_order(nest))
         if len(pending) + len(done) > allowed:
             raise CannotCutError
     return done

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partita.backends.cpu.code import Code
@@ -54,6 +55,21 @@ class Lanes:
         width, mask = self._run(stride)
         spread = value.shuffled([min(lane // stride, self.count - 1) for lane in range(width)])
         start.store(spread, mask & (start.code.lane_numbers(width, INT32) % stride == 0))
+
+    def write_interleaved(self, start: Pointer, values: Sequence[Value]) -> None:
+        """For each lane, one element from each of two to four values."""
+        code, stride, count = start.code, len(values), self.count
+        first, second, third, fourth = (v.repeated(count) for v in [*values, *values][:4])
+        low, high = (
+            first.shuffled(range(2 * count), second),
+            third.shuffled(range(2 * count), fourth),
+        )
+        width = count << (stride - 1).bit_length()
+        picks = [lane % stride * count + lane // stride % count for lane in range(width)]
+        active = count if self.active is None else code.word(self.active).at_most(count)
+        (start + self.first * stride).store(
+            low.shuffled(picks, high), first_lanes(code, active * stride, width)
+        )
 
     def gather(self, base: Pointer, offsets: Value) -> Value:
         """At any offsets. Often, as in padding and upsampling, they lie within one register."""

@@ -16,6 +16,7 @@ from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.mathematics import exp
 from partita.backends.cpu.tasks import Effort, own_units
 from partita.backends.cpu.tiles import Multiplier, Span
+from partita.backends.cpu.transposing import is_far
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import FLOAT32, INT64
 from partita.lower import terms
@@ -52,6 +53,12 @@ class Schedule:
         self._scores = code.array(FLOAT32, _KEYS * self._block)
         self._mixed = code.array(FLOAT32, _WIDTH * self._block)  # [panel, query, column]
         self._table = code.array(INT64, _KEYS)
+        reads = (
+            t for t in (terms.walk(nest.bias) if nest.bias else ()) if isinstance(t, terms.Load)
+        )
+        self._crosswise = [
+            x for x in reads if nest.keys.axis in x.axes and is_far(x, nest.queries.axis)
+        ]
         self._peaks, self._totals, self._shrink = (
             code.array(FLOAT32, self._block) for _ in range(3)
         )
@@ -128,11 +135,13 @@ class Schedule:
     def _weigh_block(self, queries: Span, keys: Span) -> None:
         evaluator, code, nest, lanes = self._evaluator, self._code, self._nest, self._block
         peak = code.variable(code.constant(-math.inf, FLOAT32, lanes))
+        if is_crosswise := bool(self._crosswise):
+            self._add_bias_by_tiles(queries, keys)
         with evaluator.across(queries.axis, queries.start, lanes, queries.count):
-            evaluator.hoist([nest.bias] if nest.bias else [], [keys.axis])
+            evaluator.hoist([nest.bias] if nest.bias and not is_crosswise else [], [keys.axis])
             with code.loop(0, keys.count) as key, evaluator.at({keys.axis: keys.start + key}):
                 row = self._scores + key * lanes
-                score = self._biased(row.load(lanes))
+                score = row.load(lanes) if is_crosswise else self._biased(row.load(lanes))
                 if nest.diagonal is not None:
                     blind = keys.start + key - evaluator.size(nest.diagonal) - queries.start
                     score = first_lanes(code, blind, lanes).choose(-math.inf, score)
@@ -146,6 +155,33 @@ class Schedule:
             row.store(weight)
             total.value += weight
         self._totals.store(total.value)
+
+    def _add_bias_by_tiles(self, queries: Span, keys: Span) -> None:
+        """For a bias in memory, whose rows run along the keys."""
+        evaluator, code, nest, side = self._evaluator, self._code, self._nest, self._lanes
+        tile = code.array(FLOAT32, side * side)
+        assert nest.bias is not None
+        with code.loop(0, queries.count, side) as top, code.loop(0, keys.count, side) as left:
+            with evaluator.across(keys.axis, keys.start + left, side, keys.count - left):
+                evaluator.hoist([nest.bias], [queries.axis])
+                with code.loop(0, side) as row:  # Those past the end repeat the last one.
+                    query = queries.start + (top + row).at_most(queries.count - 1)
+                    with evaluator.at({queries.axis: query}):
+                        (tile + row * side).store(evaluator.value(nest.bias).repeated(side))
+            with code.loop(0, side) as row:
+                ahead = {
+                    queries.axis: queries.start + self._block + top + row,
+                    keys.axis: keys.start + left,
+                }
+                with evaluator.at(ahead):
+                    for load in (load for load in self._crosswise if not load.lookups):
+                        evaluator.pointer(load).prefetch()
+            corner = self._scores + (left * self._block + top)
+            for key, bias in enumerate(
+                tiles.transposed([(tile + n * side).load(side) for n in range(side)])
+            ):
+                place = corner + key * self._block
+                place.store(place.load(side) * nest.scale + bias)
 
     def _weigh_one(self, queries: Span, query: Value, keys: Span) -> None:
         evaluator, code, nest, lanes = self._evaluator, self._code, self._nest, self._lanes

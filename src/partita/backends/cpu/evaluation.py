@@ -240,9 +240,24 @@ class Evaluator(Sizes):
             self.base(target).scatter(self.offset(target).repeated(lanes.count), value, lanes.mask)
 
     def store_all(self, stores: Sequence[Store]) -> None:
-        values = [self.value(store.value) for store in stores]
-        for store, value in zip(stores, values, strict=True):
-            self.store(store.target, value)
+        values = {store.target: self.value(store.value) for store in stores}
+        while values:
+            target = next(iter(values))
+            if self.lanes and (run := self._neighbours(target, values)):
+                together = [elements.encoded(values.pop(each), each.dtype) for each in run]
+                _, start = cast(tuple[Size, Size], linear(target, self.lanes.axis))
+                self.lanes.write_interleaved(self.pointer(target, start), together)
+            else:
+                self.store(target, values.pop(target))
+
+    def _neighbours(self, target: Load, others: Collection[Load]) -> list[Load]:
+        """`target` and the stores that fill the gaps between its lanes, if all are there."""
+        assert self.lanes is not None
+        stride, _ = linear(target, self.lanes.axis) or (None, 0)
+        if not (isinstance(stride, int) and stride > 1 and is_near(stride, self.base(target))):
+            return []
+        run = [Load(target.dtype, target.slot, target.offset + n, ()) for n in range(stride)]
+        return run if all(load in others for load in run) else []
 
     def _reduce(self, term: Reduction) -> Value:
         """Across the open lanes, if it depends on them, or else along its own last axis."""

@@ -40,7 +40,7 @@ class Crossing:
         return sym.product(others) * strips
 
 
-def _is_far(load: Load, axis: Axis) -> bool:
+def is_far(load: Load, axis: Axis) -> bool:
     line = linear(load, axis)
     is_near = line is not None and isinstance(line[0], int) and abs(line[0]) <= NEAR
     return axis in load.axes and not is_near and not is_contiguous(load, axis)
@@ -64,8 +64,8 @@ def crossing(nest: Map) -> Crossing | None:
         values = []
         for leaf in leaves:
             loads = [term for term in walk(leaf) if isinstance(term, Load)]
-            suits = leaf.dtype != BOOL and not any(_is_far(load, across) for load in loads)
-            if suits and across in leaf.axes and any(_is_far(load, along) for load in loads):
+            suits = leaf.dtype != BOOL and not any(is_far(load, across) for load in loads)
+            if suits and across in leaf.axes and any(is_far(load, along) for load in loads):
                 values.append(leaf)
         if values and all(isinstance(leaf, Load) or leaf in values for leaf in leaves):
             return Crossing(along, across, tuple(values))
