@@ -90,6 +90,10 @@ class _Driver:
         self._steps(plan.steps)
         for place, size in enumerate(self.answers):
             self._record[place] = self._sizes.size(size)
+        for node in plan.graph.results:  # Even an empty array has strides, which must fit.
+            if len(node.shape) > 1:
+                factors = (sym.maximum(size, 1) for size in node.shape)
+                self._sizes.size(sym.product(factors) * node.dtype.itemsize)
         for number, buffer in enumerate(plan.results):
             self._outputs[number] = self._take(buffer)
         code.jump(self._end)

@@ -104,6 +104,9 @@ class CheckedSizes(Sizes):
                 size.relation, self._wide(size.value), self._WIDE(0)
             )
             return Value(self.code, relation, BOOL)
+        if isinstance(size, FloorDiv) and not isinstance(size.divisor, int):
+            is_least = self.size(size.dividend) == -(2**63)
+            self._on_overflow(is_least & (self.size(size.divisor) == -1))
         if not isinstance(size, Sum | Extremum | Select):
             return super()._compute(size)
         builder, wide = self.code.builder, self._wide(size)
