@@ -14,7 +14,10 @@ class _Interning(type):
         instance = _instances.get(key)
         if instance is None:
             with _lock:
-                instance = _instances.setdefault(key, super().__call__(*fields))
+                instance = object.__new__(cls)  # type: ignore[arg-type]
+                vars(instance)["fields"] = fields
+                instance.__init__(*fields)
+                instance = _instances.setdefault(key, instance)
         return instance
 
 
@@ -22,10 +25,7 @@ class Interned(metaclass=_Interning):
     """A base for dataclasses with `eq=False` whose fields are all given, by position."""
 
     __match_args__: tuple[str, ...] = ()
-
-    @property
-    def fields(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.__match_args__)
+    fields: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.fields

@@ -9,6 +9,15 @@ MAX_STEPS = 1_000_000
 MAX_NESTING = 32
 """Loops and branches inside one another."""
 
+MAX_SIZE_DEPTH = 100
+"""Operations inside one another in the formula of one size."""
+
+MAX_SIZE_TERMS = 10_000
+"""Terms that multiplying two sizes out may make."""
+
+MAX_SIZE_DEGREE = 64
+"""Factors in one term of a size."""
+
 MAX_FOLDED = 1 << 16
 """Elements that constant folding may make, beyond those that the operands already hold."""
 

@@ -14,6 +14,8 @@ def test_sizes_may_be_dynamic(device):
             t.arange(m),
             t.arange(n, -3, -2),
             t.arange(0.5, m + 1, 0.75),
+            t.arange(0.5, m + 1.2, 1.5, dtype=torch.int64),
+            t.arange(0.5, m + 1.2, 1.5, dtype=torch.int32),
             t.full((m, 2), n),
             t.full((n,), 1.5),
             t.zeros(m, n),

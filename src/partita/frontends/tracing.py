@@ -100,9 +100,9 @@ class JitSource:
             return Tensor(builder.parameter(name, TensorType(shape, array.dtype)), builder)
 
         names = _positional_names(self.function, args, kwargs)
-        result = self.function(
-            *map(traced, names, args), **{name: traced(name, v) for name, v in kwargs.items()}
-        )
+        # A list, because Python would unpack a lazy iterator only after the keywords.
+        positional = list(map(traced, names, args))
+        result = self.function(*positional, **{name: traced(name, v) for name, v in kwargs.items()})
         arguments = trees.map_leaves(_slot, {**dict(zip(names, args, strict=True)), **kwargs})
         program = finish(builder, result, share_inputs=True)
         return replace(program, interface=Interface(arguments, tuple(names)))

@@ -212,7 +212,8 @@ def sizes_in(value: Any) -> Iterator[Symbolic]:
         yield value
     elif isinstance(value, tuple):
         for item in value:
-            yield from sizes_in(item)
+            if type(item) is not int:
+                yield from sizes_in(item)
     else:
         for name in _attributes(value.__class__):
             yield from sizes_in(getattr(value, name))

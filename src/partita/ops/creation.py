@@ -68,11 +68,15 @@ def arange(
     bounds = (0, start, step) if end is None else (start, end, step)
     if any(is_float(tensor.dtype) for tensor in as_tensors(bounds, builder)):
         first, last, stride = (cast(t, FLOAT64) for t in as_tensors(bounds, builder))
+        if dtype is not None and as_dtype(dtype) == INT64:  # PyTorch then also counts in integers.
+            first, last, stride = (cast(cast(t, INT64), FLOAT64) for t in (first, last, stride))
         steps = (last - first) / stride
         is_valid = (steps >= 0) & (steps < 2.0**62)
         count = as_size(cast(where(is_valid, ceil(steps), -1), INT64), builder)
         message = say("arange needs finite bounds and a step towards its end", error=ArgumentError)
         builder.require(sym.ge(count, 0), message)
+        if dtype is not None and is_integer(as_dtype(dtype)):  # PyTorch steps in integers then.
+            first, stride = cast(first, INT64), cast(stride, INT64)
         values = cast(positions(count, builder), FLOAT64) * stride + first
         return cast(values, FLOAT32 if dtype is None else as_dtype(dtype))
     low, high, by = (as_size(bound, builder) for bound in bounds)

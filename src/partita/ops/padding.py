@@ -65,9 +65,14 @@ def _extended(x: Tensor, dim: int, margins: Margins, mode: str, value: Operand) 
         say("{} padding has nothing to copy on dim {} of the shape {}", mode, dim, x.sizes),
     )
     is_near = x.builder.facts.proves(sym.all_of(sym.lt(before, length), sym.lt(after, length)))
-    return remap_axis(
-        x, dim, [before + length + after], lambda i: _SOURCES[mode](i - before, length, is_near)
-    )
+
+    def part(start: Size, width: Size) -> Tensor:
+        return remap_axis(x, dim, [width], lambda i: _SOURCES[mode](i + start, length, is_near))
+
+    if dim == x.ndim - 1 and isinstance(before, int) and isinstance(after, int):
+        # One index map for the whole row would make a gather of what is mostly a plain copy.
+        return joined([part(-before, before), x, part(length, after)], dim)
+    return part(-before, before + length + after)
 
 
 def pad_axes(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from partita import sym
-from partita.dtypes import INT64, is_integer
-from partita.errors import ArgumentError, DTypeError, ShapeError
+from partita.dtypes import FLOAT64, INT64, is_integer
+from partita.errors import ArgumentError, DTypeError, LimitError, ShapeError
 from partita.ops.arguments import Dims, as_dim, as_dims, as_shape, as_size, one_of, require_rank
 from partita.ops.arithmetic import any_true
 from partita.ops.calling import operator
@@ -72,6 +72,9 @@ def repeat_interleave(
             raise DTypeError(f"repeat_interleave needs integer counts, but got {repeats.dtype}")
         counts = expanded(cast(repeats, INT64), (x.sizes[dim],))
         builder.require(sym.negate(any_true(counts < 0)), message)
+        would_wrap = any_true(sum(cast(counts, FLOAT64)) > 2.0**62)
+        too_many = say("repeat_interleave's counts add up to more than 2**62", error=LimitError)
+        builder.require(sym.negate(would_wrap), too_many)
         total = builder.read(sum(counts).node, "total")
         # A place's source is the number of runs that end at it or before.
         ends = zeros(total + 1, dtype=INT64, builder=builder)

@@ -12,7 +12,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeGuard
 
+from partita import limits
+from partita.errors import LimitError
 from partita.interning import Interned
+
+_MOST_BITS = 256  # Of a coefficient. Ranges are worked out in floats, which must hold products.
 
 
 class Symbolic(Interned):
@@ -31,6 +35,11 @@ class Symbolic(Interned):
         """A sort key that puts a part before what contains it, and is the same in every run."""
         depth = max((child.order[0] for child in self.children), default=0)
         return depth + 1, _digest((type(self).__name__, self.fields))
+
+    @cached_property
+    def length(self) -> int:
+        """Its parts when written out. Parts that it uses twice can make this astronomical."""
+        return 1 + sum(child.length for child in self.children)
 
     def __repr__(self) -> str:
         from partita.sym.printing import show
@@ -71,11 +80,15 @@ class Expr(Symbolic):
             return NotImplemented
         if other == 1:
             return self
+        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > limits.MAX_SIZE_TERMS:
+            raise LimitError(f"a product of sizes has more than {limits.MAX_SIZE_TERMS:,} terms")
         result: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
                 key = tuple(sorted(left + right, key=by_order)) if left and right else left + right
-                result[key] = result.get(key, 0) + a * b
+                result[key] = scale = result.get(key, 0) + a * b
+                if len(key) > limits.MAX_SIZE_DEGREE or scale.bit_length() > _MOST_BITS:
+                    raise LimitError("a product of sizes has too many factors, or too great a one")
         return from_terms(result)
 
     __radd__ = __add__
@@ -113,6 +126,11 @@ class Expr(Symbolic):
 
 class Atom(Expr):
     """A factor that polynomial arithmetic does not look into."""
+
+    def __post_init__(self) -> None:
+        # Everything that walks a size recurses, so this is what protects Python's stack.
+        if self.order[0] > limits.MAX_SIZE_DEPTH:
+            raise LimitError(f"the formula of a size nests more than {limits.MAX_SIZE_DEPTH} deep")
 
     @cached_property
     def terms(self) -> Terms:

@@ -17,8 +17,12 @@ from partita.sym.expr import (
     from_terms,
 )
 
+_LONGEST = 1000
+
 
 def show(value: Size | Condition | Symbolic) -> str:
+    if isinstance(value, Symbolic) and value.length > _LONGEST:
+        return f"<a formula of {', '.join(sorted(v.name for v in value.variables)[:8])}>"
     match value:
         case Variable():
             return value.name

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import onnx
@@ -20,6 +22,7 @@ from partita.stowage import stow
 Readable = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 _LARGEST_MESSAGE = 2**31
+_READERS = 2  # Copying weights lets go of the GIL. Each reader holds one in memory.
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "a Git LFS pointer, not the data itself; run `git lfs pull` to fetch it"
 _OTHER_FORMATS = {
@@ -46,7 +49,9 @@ def read(model: Readable) -> Document:
     for part, is_there in (("graph", proto.HasField("graph")), ("opset", proto.opset_import)):
         if not is_there:
             raise FormatError(f"{name} has no {part}: it is truncated, or not an ONNX model")
-    return Parser(partial(_tensor, path)).document(name, proto)
+    with ThreadPoolExecutor(_READERS) as readers:
+        read_tensor = partial(_tensor, cache(partial(_data_file, path)))
+        return Parser(read_tensor, readers.map).document(name, proto)
 
 
 def _contents(path: Path) -> bytes:
@@ -74,12 +79,12 @@ def _decode(name: str, contents: bytes) -> onnx.ModelProto:
         ) from None
 
 
-def _tensor(model: Path | None, tensor: onnx.TensorProto) -> Array:
+def _tensor(data_file: Callable[[str], Path], tensor: onnx.TensorProto) -> Array:
     subject, folder = f'the tensor "{tensor.name}"', ""
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        file = _data_file(model, location, subject)
+        file = data_file(location)
         subject, folder = f'{subject} in the data file "{location}"', str(file.parent)
         tensor = onnx.TensorProto(
             name=tensor.name,
@@ -101,9 +106,9 @@ def _tensor(model: Path | None, tensor: onnx.TensorProto) -> Array:
         raise FormatError(f"{subject} is truncated or damaged: {error}") from None
 
 
-def _data_file(model: Path | None, location: str, subject: str) -> Path:
+def _data_file(model: Path | None, location: str) -> Path:
     """The file that `location` names, with links resolved. It must lie in the model's folder."""
-    stored = f'{subject} is stored in the data file "{location}"'
+    stored = f'weights are stored in the data file "{location}"'
     if model is None:
         raise FormatError(f"{stored}; pass the model's path, so that it can be found")
     try:

@@ -30,10 +30,14 @@ _UNDECLARED = ValueType("undeclared")
 
 
 class Parser:
-    """`read_tensor` gives a tensor's contents, wherever they are stored."""
+    """`read_tensor` gives a tensor's contents, wherever they are stored. `each` is a `map`."""
 
-    def __init__(self, read_tensor: Callable[[onnx.TensorProto], Array] = numpy_helper.to_array):
-        self._read_tensor = read_tensor
+    def __init__(
+        self,
+        read_tensor: Callable[[onnx.TensorProto], Array] = numpy_helper.to_array,
+        each: Callable[..., Iterable[Array]] = map,
+    ) -> None:
+        self._read_tensor, self._each = read_tensor, each
 
     def document(self, name: str, model: onnx.ModelProto) -> Document:
         opsets = _opsets(model.opset_import)
@@ -67,7 +71,10 @@ class Parser:
         return FunctionDef(body, {**outer, **_opsets(proto.opset_import)}, defaults)
 
     def _graph(self, proto: onnx.GraphProto, *, keep: bool = False) -> GraphDef:
-        initializers = {tensor.name: self._read_tensor(tensor) for tensor in proto.initializer}
+        names = (tensor.name for tensor in proto.initializer)
+        initializers = dict(
+            zip(names, self._each(self._read_tensor, proto.initializer), strict=True)
+        )
         initializers.update((s.values.name, self._dense(s)) for s in proto.sparse_initializer)
         inputs = {value.name: _value_type(value.type) for value in proto.input}
         _require_text(proto.name, *inputs, *initializers, *(value.name for value in proto.output))

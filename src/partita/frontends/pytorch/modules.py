@@ -21,8 +21,9 @@ from torch.utils import _pytree as pytree
 from partita.arrays import is_array
 from partita.dtypes import Array
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
+from partita.frontends.pytorch import table
 from partita.frontends.pytorch.exporting import export
-from partita.frontends.pytorch.translation import Input, Translator, declare
+from partita.frontends.pytorch.translation import Input, Snapshot, Translator, declare
 from partita.frontends.specs import Dim, Spec
 from partita.frontends.tracing import example_sizes
 from partita.graph import Builder
@@ -66,7 +67,8 @@ class ModuleSource:
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError("a TorchScript module cannot be exported; pass the original")
         module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
-        self._signature, self._module = inspect.signature(module.forward), _frozen_copy(module)
+        self._signature = inspect.signature(module.forward)
+        self._module = _frozen_copy(module, self._translator.snapshot)
         self._translator.snapshot.adopt(_tensors_in(self._module))
         args = inputs if isinstance(inputs, list | tuple) else [inputs]
         self._declared = self._arguments(
@@ -201,15 +203,19 @@ def _tensors_in(module: nn.Module) -> Iterator[torch.Tensor]:
     return (value for value in _attributes(module) if isinstance(value, torch.Tensor))
 
 
-def _frozen_copy(module: nn.Module) -> nn.Module:
+def _frozen_copy(module: nn.Module, snapshot: Snapshot) -> nn.Module:
     """A copy that later changes to the module's weights and attributes do not reach.
 
     It shares other objects, such as locks and tokenizers, which may not allow copying.
     """
     shared: dict[int, Any] = {}
     for value in _attributes(module):
+        if id(value) in shared:
+            continue
         if isinstance(value, torch.Tensor):
-            if value.is_cuda:  # The export's inputs are on the CPU, whichever device will run it.
+            if type(value) is nn.Parameter and table.is_ordinary(value) and value.is_contiguous():
+                shared[id(value)] = nn.Parameter(snapshot.copy_of(value), value.requires_grad)
+            elif value.is_cuda:  # The export's inputs are on the CPU, whichever device will run it.
                 moved, is_weight = value.detach().cpu(), isinstance(value, nn.Parameter)
                 shared[id(value)] = nn.Parameter(moved, value.requires_grad) if is_weight else moved
             elif not value.is_leaf:

@@ -44,7 +44,8 @@ class Snapshot:
         """Takes tensors that nobody else will change. Large ones move out of memory."""
         tied: dict[Any, list[torch.Tensor]] = {}
         for tensor in filter(table.is_ordinary, tensors):
-            tied.setdefault(_identity(tensor), []).append(tensor)
+            if _identity(tensor) not in self._arrays:
+                tied.setdefault(_identity(tensor), []).append(tensor)
         for group in tied.values():
             own = to_host(group[0])
             array = stowage.stow(own) if own.flags.c_contiguous else np.array(own, order="C")
@@ -53,6 +54,13 @@ class Snapshot:
                     with torch.inference_mode(tensor.is_inference()):
                         tensor.data = to_torch(array)
             self._arrays[_identity(group[0])] = group[0], array
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A row-major copy on the CPU, which is already adopted."""
+        array = stowage.snapshot(to_host(tensor))
+        copy: torch.Tensor = to_torch(array)
+        self._arrays[_identity(copy)] = copy, array
+        return copy
 
     def array(self, tensor: torch.Tensor) -> Array:
         key = _identity(tensor)
