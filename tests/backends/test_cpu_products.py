@@ -104,7 +104,7 @@ def test_bfloat16_precision_rounds_the_operands_and_nothing_else(depth, columns)
 
     weight = normal(depth, columns)
     model = multiplier(weight, precision="bfloat16")
-    for rows in (1, 14, 15, 61, 300):
+    for rows in (1, 20, 21, 28, 61, 300):
         x = normal(rows, depth)
         assert_within_bound(model(rounded(x)), rounded(x), rounded(weight))
         assert (abs(model(x) - x @ weight) <= 2.0**-7 * (abs(x) @ abs(weight))).all()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from partita.backends.cpu import elements
 from partita.backends.cpu.code import Code
@@ -31,17 +32,13 @@ class Halving(Recoder):
 
 
 class _Product(Product):
-    def recode(
-        self,
-        first: Value,
-        steps: Value,
-        column: Value,
-        store: Callable[[Value, Sequence[Value]], None],
-    ) -> None:
-        with self.code.loop(0, steps) as step:
-            k = first + 2 * step
+    @contextmanager
+    def recoder(self, column: Value) -> Iterator[Callable[[Value], Sequence[Value]]]:
+        def recode(k: Value) -> Sequence[Value]:
             low, high = (self.panel_row(k + n, column).to(INT32) for n in (0, 1))
-            store(step, [(low | (k + 1 < self.depth).choose(high << 16, 0)).bits_as(FLOAT32)])
+            return [(low | (k + 1 < self.depth).choose(high << 16, 0)).bits_as(FLOAT32)]
+
+        yield recode
 
     def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
         return total.accumulated("vdpbf16ps", *row, *strip)

@@ -12,7 +12,8 @@ scaled by powers of two, which is exact. Rows that are not finite go the plain w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -155,20 +156,20 @@ class _Product(Product):
                 place, notes = self.sums + (row * width + column), self.block.notes(row)
                 place.store(((place.load(STRIP) - pairs - notes[0]) * notes[1]).times_plus(size, 0))
 
-    def recode(
-        self,
-        first: Value,
-        steps: Value,
-        column: Value,
-        store: Callable[[Value, Sequence[Value]], None],
-    ) -> None:
-        code, inverse = self.code, (self._across + (2 * column + STRIP)).load(STRIP)
-        pairs = code.variable(code.constant(0, FLOAT32, STRIP))
-        with code.loop(0, steps) as step:
-            depths = [first + 3 * step + n for n in range(3)]
-            cells = [self.panel_floats(k, column) * inverse * self._down[k] for k in depths]
+    @contextmanager
+    def recoder(self, column: Value) -> Iterator[Callable[[Value], Sequence[Value]]]:
+        inverse = (self._across + (2 * column + STRIP)).load(STRIP)
+        pairs = self.code.variable(self.code.constant(0, FLOAT32, STRIP))
+
+        def recode(first: Value) -> Sequence[Value]:
+            cells = [
+                self.panel_floats(first + n, column) * inverse * self._down[first + n]
+                for n in range(3)
+            ]
             pairs.value = cells[0].times_plus(cells[1], pairs.value)
-            store(step, cells)
+            return cells
+
+        yield recode
         (self._pairs + column).store((self._pairs + column).load(STRIP) + pairs.value)
 
     def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,7 +25,9 @@ STRIP = LANES * VECTORS
 CHUNK = 192
 """32-bit cells of a prepared row that one strip meets."""
 _HEIGHTS = range(7, 11)
-FEWEST_ROWS = 2 * _HEIGHTS[0]
+_FIRST_HEIGHT = 7
+"""The first tile recodes the strip as it goes, which hides the wait for it."""
+FEWEST_ROWS = _FIRST_HEIGHT + 2 * _HEIGHTS[0]
 """Any count from here on can be shared evenly among tiles of those heights."""
 
 
@@ -123,7 +126,7 @@ class Product:
         )
         self.scales, self.sums = code.pointer(scales, FLOAT32), code.pointer(sums, FLOAT32)
         self._strip = code.array(FLOAT32, CHUNK * STRIP)
-        self._tiles = ceil_divided(self.count, _HEIGHTS[-1])
+        self._tiles = 1 + ceil_divided(self.count - _FIRST_HEIGHT, _HEIGHTS[-1])
         # The tiles share the work of fetching the next chunk, which lies right after this one.
         step_bytes = kind.group * STRIP * kind.stored.itemsize
         self._half_stride = ceil_divided(code.word(step_bytes // 2), self._tiles).at_most(
@@ -131,14 +134,8 @@ class Product:
         )
         self._ahead = code.variable(0)
 
-    def recode(
-        self,
-        first: Value,
-        steps: Value,
-        column: Value,
-        store: Callable[[Value, Sequence[Value]], None],
-    ) -> None:
-        """Give `store` the cells of each step, for the strip at this depth and column."""
+    def recoder(self, column: Value) -> AbstractContextManager[Callable[[Value], Sequence[Value]]]:
+        """What gives the cells of the step at a depth, for this strip. It sees each step once."""
         raise NotImplementedError
 
     def step(self, total: Value, row: Sequence[Value], strip: Sequence[Value]) -> Value:
@@ -154,37 +151,51 @@ class Product:
 
     def emit(self) -> None:
         code, kind, most = self.code, self.kind, self.kind.chunk_depth()
-
-        def store(step: Value, cells: Sequence[Value]) -> None:
-            for number, vector in enumerate(cells):
-                (self._strip + step * (kind.cells * STRIP) + number * STRIP).store(vector)
-
-        least, taller = self.count // self._tiles, self.count % self._tiles
+        tiles, rest = self._tiles - 1, self.count - _FIRST_HEIGHT
+        least, taller = rest // tiles, rest % tiles
         with code.loop(0, ceil_divided(self.depth, most)) as chunk:
             depth = (self.depth - chunk * most).at_most(most)
             steps = ceil_divided(depth, kind.group)
             self._ahead.value = (self._panel + (chunk * most + depth) * kind.width).address
             with code.loop(0, kind.width, STRIP) as column:
-                self.recode(chunk * most, steps, column, store)
-                with code.loop(0, self._tiles) as tile:
-                    first, height = (
-                        tile * least + tile.at_most(taller),
-                        (tile < taller).choose(least + 1, least),
-                    )
-                    for rows in _HEIGHTS:
-                        with code.when(height == rows):
-                            self._tile(chunk, steps, first, rows, column)
+                with self.recoder(column) as recode:
 
-    def _tile(self, chunk: Value, steps: Value, first: Value, height: int, column: Value) -> None:
+                    def recoded(step: Value) -> Sequence[Value]:
+                        cells = recode(chunk * most + step * kind.group)
+                        for place, cell in zip(self._strip_cells(step), cells, strict=True):
+                            place.store(cell)
+                        return cells
+
+                    self._tile(chunk, steps, code.word(0), _FIRST_HEIGHT, column, recoded)
+                with code.loop(0, tiles) as tile:
+                    first = _FIRST_HEIGHT + tile * least + tile.at_most(taller)
+                    for height in _HEIGHTS:
+                        with code.when((tile < taller).choose(least + 1, least) == height):
+                            self._tile(chunk, steps, first, height, column, self._kept)
+
+    def _strip_cells(self, step: Value) -> list[Pointer]:
+        line = self._strip + step * (self.kind.cells * STRIP)
+        return [line + number * STRIP for number in range(self.kind.cells)]
+
+    def _kept(self, step: Value) -> Sequence[Value]:
+        return [place.load(STRIP) for place in self._strip_cells(step)]
+
+    def _tile(
+        self,
+        chunk: Value,
+        steps: Value,
+        first: Value,
+        height: int,
+        column: Value,
+        strip_at: Callable[[Value], Sequence[Value]],
+    ) -> None:
         code, cells, width = self.code, self.kind.cells, self.kind.width
         left, columns = self.block.cells(chunk, first), range(0, STRIP, LANES)
         zero = code.constant(0, FLOAT32, LANES)
         sums = {(r, c): code.variable(zero) for r in range(height) for c in columns}
-        with code.loop(0, steps * cells, cells) as cell:
-            line, rows = self._strip + cell * STRIP, left + cell
-            strip = {
-                c: [(line + (n * STRIP + c)).load(LANES) for n in range(cells)] for c in columns
-            }
+        with code.loop(0, steps) as step:
+            rows, whole = left + step * cells, strip_at(step)
+            strip = {c: [cell.shuffled(range(c, c + LANES)) for cell in whole] for c in columns}
             for _ in range(2):
                 code.pointer(self._ahead.value).prefetch()
                 self._ahead.value += self._half_stride
