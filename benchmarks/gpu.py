@@ -24,11 +24,13 @@ from benchmarks.workloads import WORKLOADS
 from partita import peers
 from partita.backends.cuda import gpus
 
-SUITE = (
-    "tests/backends/test_conformance.py",
-    "tests/ops/cutting/test_recorded_sizes.py",
-    "tests/ops/cutting/test_known_faults.py",
-    "tests/backends/cuda",
+SUITES = (
+    (
+        "tests/backends/test_conformance.py",
+        "tests/ops/cutting/test_recorded_sizes.py",
+        "tests/ops/cutting/test_known_faults.py",
+    ),
+    ("tests/backends/cuda", "-m", "slow or not slow"),
 )
 PARTS = ("suite", "models", "blocks", "networks")
 MODES = {"compile": "default", "reduce-overhead": "reduce-overhead"}
@@ -154,9 +156,9 @@ def main():
     name = "A rehearsal on the CPU" if IS_REHEARSAL else torch.cuda.get_device_name(gpu.device)
     print(f"{name}, torch {torch.__version__}, Triton {triton.__version__}", flush=True)
     failed, deadline = [], start + 60 * settings.minutes
-    if "suite" in settings.parts:
-        command = [sys.executable, "-m", "pytest", "-q", "--device=cuda", *SUITE]
-        failed += ["suite"] * bool(subprocess.call(command, cwd=Path(__file__).parents[1]))
+    for suite in SUITES if "suite" in settings.parts else ():
+        command = [sys.executable, "-m", "pytest", "-q", "--device=cuda", *suite]
+        failed += [suite[0]] * bool(subprocess.call(command, cwd=Path(__file__).parents[1]))
 
     def chosen(candidates, *parts):
         is_wanted = not {*parts}.isdisjoint(settings.parts)

@@ -25,10 +25,10 @@ class Stream:
     _handles = itertools.count()
 
     def __init__(self, device=None, priority=0):
-        self.cuda_stream, self.waits_for = next(self._handles), []
+        self.cuda_stream = next(self._handles)
 
     def wait_stream(self, other):
-        self.waits_for.append(other)
+        assert STATE.graph is None
 
     def synchronize(self):
         assert STATE.graph is None
@@ -118,6 +118,7 @@ def _launcher(unit, metadata):
 
 _DRIVER = SimpleNamespace(
     get_current_device=lambda: 0,
+    get_current_stream=lambda device: STATE.stream.cuda_stream,
     get_current_target=lambda: SimpleNamespace(warp_size=32),
     launcher_cls=_launcher,
     utils=SimpleNamespace(

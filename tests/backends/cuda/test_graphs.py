@@ -5,11 +5,13 @@ import pytest
 import torch
 
 import partita as pt
-from partita.backends.cuda import graphs
+from partita.backends.cuda import gpus, graphs
+
+pytestmark = pytest.mark.slow  # Each compiles its kernels for sm_90.
 
 WIDTH = 8
 WEIGHT = torch.randn(WIDTH, WIDTH, generator=torch.Generator().manual_seed(0)) / 3
-ROWS = pt.Spec(("n", WIDTH))
+ROWS = pt.Spec((pt.Dim("n", max=1000), WIDTH))
 
 
 def layers(x, weight=WEIGHT):
@@ -120,9 +122,20 @@ def test_graphs_stay_within_their_memory_and_give_it_back(replays, hardware, pla
             torch.testing.assert_close(model(x), products(x), rtol=1e-4, atol=0)
         assert len(replays) == replayed
     assert hardware.graph_bytes > before
-    del model
+    del model, replays[:]
     gc.collect()
     assert hardware.graph_bytes == before
+
+
+def test_models_share_a_streams_memory_and_outlive_each_other(replays, place):
+    first, second = (pt.compile(layers, [ROWS], device="cuda") for _ in range(2))
+    x = torch.randn(3, WIDTH, device=place)
+    results = [model(x) for model in (first, second) * 4]
+    assert len(replays) == 2 and replays[0].pool is replays[1].pool
+    del first, replays[:]
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.testing.assert_close([*results, second(x)], [eager(x)] * 9)
 
 
 def test_a_budget_of_zero_turns_graphs_off(replays, place, monkeypatch):
@@ -135,11 +148,11 @@ def test_a_budget_of_zero_turns_graphs_off(replays, place, monkeypatch):
         pt.compile(layers, [ROWS], device="cuda")
 
 
-def test_a_capture_that_fails_loses_no_result(replays, hardware, place, monkeypatch):
-    def refuse(work, beside):
+def test_a_capture_that_fails_loses_no_result(replays, place, monkeypatch):
+    def refuse(pool, work):
         raise RuntimeError("capture was invalidated")
 
-    monkeypatch.setattr(hardware, "capture", refuse)
+    monkeypatch.setattr(gpus.Pool, "capture", refuse)
     model, x = pt.compile(layers, [ROWS], device="cuda"), torch.randn(3, WIDTH, device=place)
     with pytest.warns(UserWarning, match="without CUDA graphs") as warned:
         torch.testing.assert_close([model(x) for _ in range(5)], [eager(x)] * 5)

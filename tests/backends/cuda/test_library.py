@@ -45,6 +45,19 @@ def test_products_read_pieces_and_write_their_parts_of_a_join_in_place(calls, pl
     torch.testing.assert_close(result.cpu(), x.cpu() @ torch.block_diag(weight, weight * 2))
 
 
+@cases(
+    {
+        "alone": (lambda t, x, bias: t.linear(x, constant(4, 6), bias), 1),
+        "read twice": (lambda t, x, bias: ((y := x @ constant(6, 4)) + bias, y), 0),
+        "for each row": (lambda t, x, bias: x @ constant(6, 4) + bias[:2, None, None], 0),
+    }
+)
+def test_cublas_adds_a_products_bias(case, calls):
+    seen = calls(torch, "addmm")
+    agree("cuda", case[0], ["2 n 6", "4"], each("n", 0, 3))
+    assert len(seen) == case[1]
+
+
 def test_attention_reads_its_pieces_in_place_and_its_mask_unrepeated(calls, place):
     def attend(t, x, mask):
         query, key, value = (p.unflatten(2, (2, 8)).transpose(1, 2) for p in x.chunk(3, -1))

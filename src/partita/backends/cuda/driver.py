@@ -154,9 +154,13 @@ class _Writer:
                 case steps.Repeat():
                     self._repeat(step)
                 case steps.Choose(condition, if_true, if_false):
-                    for head, arm in ((f"if {text.size(condition)}", if_true), ("else", if_false)):
-                        with text.region(head):
-                            self._steps(arm)
+                    with text.region(f"if {text.size(condition)}"):
+                        self._steps(if_true)
+                        bound = text.bound
+                    with text.region("else"):
+                        self._steps(if_false)
+                        both = [symbol for symbol in text.bound if symbol in bound]
+                    text.bound = dict.fromkeys(both)
 
     def _shape_symbols(self) -> frozenset[Any]:
         return variables_of(*(size for node in self._plan.graph.parameters for size in node.shape))

@@ -68,7 +68,7 @@ class Executable:
         self._timed[device].run(tensors, timed=timed)
         return seconds
 
-    def _placed(self, inputs: Sequence[Array]) -> tuple[torch.device, list[Any]]:
+    def _placed(self, inputs: Sequence[Any]) -> tuple[torch.device, list[Any]]:
         """The device of this call, and its inputs as the driver takes them."""
         if [array.dtype for array in inputs] != [buffer.dtype for buffer in self.plan.inputs]:
             self._refuse(inputs)
@@ -92,16 +92,16 @@ class Executable:
     def _on_tensors(self, *args: Any) -> Any:
         if len(args) != len(self._types):
             return NotImplemented
-        device = None
-        for position, x in enumerate(args):
-            if type(x) in _PLAIN and x.layout is torch.strided and not x.is_nested:
-                if x.dtype is not self._types[position] or x.device != (
-                    device := device or x.device
-                ):
-                    return NotImplemented
-            elif type(x) is not np.ndarray or self._is_read[position]:
-                return NotImplemented
-            elif x.dtype != self.plan.inputs[position].dtype:
+        device = next((x.device for x in args if type(x) in _PLAIN), None)
+        for x, buffer, dtype, is_read in zip(
+            args, self.plan.inputs, self._types, self._is_read, strict=True
+        ):
+            if type(x) in _PLAIN:
+                is_dense = x.layout is torch.strided and not x.is_nested
+                fits = is_dense and x.dtype is dtype and x.device == device
+            else:
+                fits = type(x) is np.ndarray and not is_read and x.dtype == buffer.dtype
+            if not fits:
                 return NotImplemented
         if device is None or (graphs := self._loaded.get(device)) is None:
             return NotImplemented

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 from typing import Any, TypeVar
+from weakref import WeakSet, WeakValueDictionary
 
 import torch
 import triton
@@ -48,13 +49,50 @@ def compiled(source: Source, capability: int) -> Any:
     return triton.compile(unit, GPUTarget("cuda", capability, 32), _OPTIONS)
 
 
+class Pool:
+    """The memory of all the graphs that replay on one stream. They never overlap, so they share it.
+
+    It also holds cuBLAS's workspace, which the first capture allocates and later ones reuse.
+    PyTorch frees that with any one of the graphs, so it must lie where the others keep it mapped.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.bytes = 0
+        self.replaying = threading.Lock()
+        """Held until a replay's results are copied out, as the next one may overwrite them."""
+        self._device = device
+        self._first: Any = None
+        # The default stream cannot be captured. Few others draw streams of high priority.
+        self._stream = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+
+    def capture(self, work: Callable[[], T]) -> tuple[Any, T]:
+        """A graph of `work`, and what that returned. This thread must have run it before.
+
+        `torch.cuda.graph` would wait for the whole device, and empty the allocator's cache.
+        """
+        graph, own = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
+        shared = None if self._first is None else self._first.pool()
+        before = torch.cuda.memory_reserved(self._device)
+        self._stream.wait_stream(own)
+        with torch.cuda.stream(self._stream), _without_collection():
+            graph.capture_begin(pool=shared, capture_error_mode="thread_local")
+            try:
+                outcome = work()
+            finally:
+                graph.capture_end()
+        own.wait_stream(self._stream)
+        self.bytes += max(torch.cuda.memory_reserved(self._device) - before, 0)
+        if self._first is None:  # PyTorch keeps a pool only while it has a graph.
+            self._first = graph
+        return graph, outcome
+
+
 class Gpu:
     def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.graph_bytes = 0
-        """What the live CUDA graphs on it hold."""
-        self.capturing = threading.Lock()
-        self._side_streams: dict[int, torch.cuda.Stream] = {}
+        self.device, self.capturing = device, threading.Lock()
+        self.holders: WeakSet[Any] = WeakSet()
+        """Whatever holds `bytes` of memory for CUDA graphs. Hold `capturing` to use it."""
+        self._pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
         self._kernel = lru_cache(maxsize=4096)(compiled)
 
     def load(self, sources: Sequence[Source]) -> list[Any]:
@@ -77,7 +115,7 @@ class Gpu:
 
     def stream(self) -> int:
         """The handle of the calling thread's current stream."""
-        return int(torch.cuda.current_stream(self.device.index).cuda_stream)
+        return int(triton.runtime.driver.active.get_current_stream(self.device.index))
 
     def wait(self) -> None:
         torch.cuda.current_stream(self.device.index).synchronize()
@@ -86,40 +124,16 @@ class Gpu:
         """Not while the caller is capturing a graph of their own."""
         return not torch.cuda.is_current_stream_capturing()
 
-    def capture(self, work: Callable[[], T], beside: Any) -> tuple[Any, T, int]:
-        """A graph of `work`, what `work` returned into it, and the bytes that this has reserved.
+    def pool(self) -> Pool:
+        """That of the current stream. Hold `capturing` to get it, and to capture into it."""
+        if (pool := self._pools.get(stream := self.stream())) is None:
+            self.holders.add(pool := Pool(self.device))
+            self._pools[stream] = pool
+        return pool
 
-        It shares its memory with the graph `beside`, if there is one. Hold `capturing` for it.
-        """
-        graph, pool = torch.cuda.CUDAGraph(), None if beside is None else beside.pool()
-        with self._on_side_stream():
-            work()  # Libraries make their plans and workspaces on a stream's first call.
-            before = torch.cuda.memory_reserved(self.device)
-            with _without_collection():
-                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-                try:
-                    outcome = work()
-                finally:
-                    graph.capture_end()
-        return graph, outcome, max(torch.cuda.memory_reserved(self.device) - before, 0)
-
-    @contextmanager
-    def _on_side_stream(self) -> Iterator[None]:
-        """The default stream cannot be captured.
-
-        Each of the caller's streams has its own, since a graph keeps the cuBLAS workspace of the
-        stream that it was captured on. They come from the high-priority pool, which few others use.
-        """
-        own = torch.cuda.current_stream(self.device.index)
-        if own.cuda_stream not in self._side_streams:
-            self._side_streams[own.cuda_stream] = torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
-        side = self._side_streams[own.cuda_stream]
-        side.wait_stream(own)
-        try:
-            with torch.cuda.stream(side):
-                yield
-        finally:
-            own.wait_stream(side)
+    @property
+    def graph_bytes(self) -> int:
+        return sum(holder.bytes for holder in self.holders)
 
     def stopwatch(self) -> Callable[[], float]:
         """A function that gives the seconds of what has been launched since this call."""

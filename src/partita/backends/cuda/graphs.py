@@ -10,7 +10,6 @@ import math
 import os
 import threading
 import warnings
-import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +19,7 @@ import torch
 from partita import sym
 from partita.backends.cuda.calls import Caller
 from partita.backends.cuda.driver import Outcome
-from partita.backends.cuda.gpus import Gpu
+from partita.backends.cuda.gpus import Pool
 from partita.backends.cuda.library import allows_tf32
 from partita.errors import ArgumentError
 from partita.sym import Symbol
@@ -30,6 +29,9 @@ _MOST_GRAPHS = 256  # Of one compilation. CUDA holds memory for each that PyTorc
 _MOST_SHAPES = 4096  # That are remembered without a graph.
 _FEWEST_LAUNCHES = 4
 _BYTES_PER_LAUNCH = 4 << 20  # Copying more than this takes longer than the launch that it saves.
+
+_Inputs = dict[int, torch.Tensor]
+"""Some of a call's inputs, by position."""
 
 
 def _budget() -> int:
@@ -48,10 +50,11 @@ class _History:
     is_refused: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Recording:
+    pool: Pool
     graph: Any
-    copies: dict[int, torch.Tensor]
+    copies: _Inputs
     """Where it reads the inputs that move."""
     addresses: dict[int, int]
     """Where it reads the others."""
@@ -59,6 +62,10 @@ class _Recording:
     unread: list[Symbol]
     """The symbols whose values it has taken for granted. It leaves the true ones in `report`."""
     report: torch.Tensor | None
+
+    @property
+    def bytes(self) -> int:
+        return sum(copy.nbytes for copy in self.copies.values())
 
 
 @dataclass
@@ -89,10 +96,8 @@ class Graphs:
         self._is_worthwhile = caller.driver.launches >= _FEWEST_LAUNCHES and self._budget > 0
         self._lock = threading.Lock()
         self._histories: dict[Hashable, _History] = {}
-        self.recordings: dict[Hashable, _Recording] = {}
-        self._newest: dict[int, Any] = {}  # A stream's graphs never overlap, so they share memory.
-        self._captures, self._spent = 0, [0]
-        weakref.finalize(self, _refund, self._gpu, self._spent)
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._captures = 0
 
     def run(self, inputs: Sequence[Any]) -> Outcome | None:
         if not self._is_worthwhile:
@@ -111,7 +116,7 @@ class Graphs:
                 shapes.append((x.shape, x.tobytes()))
         key = (stream, allows_tf32(), *shapes)
         with self._lock:
-            recording = self.recordings.get(key)
+            recording = self._recordings.get(key)
             if recording and recording.addresses.items() <= addresses.items():
                 return self._replay(recording, inputs)
             if len(self._histories) >= _MOST_SHAPES:
@@ -123,18 +128,19 @@ class Graphs:
                 return None
             rehearsal = _Rehearsal(self.caller)
             outcome = self.caller.run(inputs, rehearsal.allocate, rehearsal.read)
-            moving = [position for position in addresses if position not in history.addresses]
+            moving = {n: inputs[n] for n in addresses if n not in history.addresses}
             history.is_refused = True
-            if outcome and self._pays(rehearsal, [inputs[n] for n in moving], outcome[0]):
-                if recording := self._record(inputs, moving, history, rehearsal, stream):
-                    self.recordings[key], history.is_refused, history.calls = recording, False, 0
+            with self._gpu.capturing:
+                if outcome and self._pays(rehearsal, moving, outcome[0]):
+                    if made := self._record(inputs, moving, history.addresses, rehearsal):
+                        self._recordings[key], history.is_refused, history.calls = made, False, 0
             return outcome
 
     def _pays(
-        self, rehearsal: _Rehearsal, moving: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+        self, rehearsal: _Rehearsal, moving: _Inputs, results: Sequence[torch.Tensor]
     ) -> bool:
         saved = self.caller.driver.launches - len(moving) - len(results) - 1
-        copied_in, copied_out = (sum(x.nbytes for x in side) for side in (moving, results))
+        copied_in, copied_out = (sum(x.nbytes for x in side) for side in (moving.values(), results))
         return (
             not rehearsal.must_wait
             and copied_in + copied_out < saved * _BYTES_PER_LAUNCH
@@ -145,10 +151,9 @@ class Graphs:
     def _record(
         self,
         inputs: Sequence[Any],
-        moving: Sequence[int],
-        history: _History,
+        moving: _Inputs,
+        addresses: dict[int, int],
         rehearsal: _Rehearsal,
-        stream: int,
     ) -> _Recording | None:
         """Values that are only checked are taken to be the rehearsal's, which passed the checks.
 
@@ -170,32 +175,26 @@ class Graphs:
         self._captures += 1
         try:
             # A tensor that is made in inference mode could not be written outside it.
-            with self._gpu.capturing, torch.inference_mode(False):
-                copies = {position: inputs[position].clone() for position in moving}
-                graph, made, reserved = self._gpu.capture(work, self._newest.get(stream))
-                spent = reserved + sum(copy.nbytes for copy in copies.values())
-                self._gpu.graph_bytes += spent
+            with torch.inference_mode(False):
+                copies, pool = {n: x.clone() for n, x in moving.items()}, self._gpu.pool()
+                graph, made = pool.capture(work)
         except (RuntimeError, MemoryError) as error:
             warnings.warn(f"Partita goes on without CUDA graphs for a model: {error}", stacklevel=2)
             self._is_worthwhile = False
             return None
-        self._spent[0] += spent
-        self._newest[stream] = graph
-        return _Recording(graph, copies, history.addresses, *made)
+        self._gpu.holders.add(recording := _Recording(pool, graph, copies, addresses, *made))
+        return recording
 
     def _replay(self, recording: _Recording, inputs: Sequence[Any]) -> Outcome | None:
         """None if a check fails, so that an ordinary call can find and word the error."""
-        for position, copy in recording.copies.items():
-            copy.copy_(inputs[position])
-        recording.graph.replay()
         results, sizes, values = recording.outcome
-        results = [result.clone() for result in results]
-        if recording.report is not None:
+        with recording.pool.replaying:
+            for position, copy in recording.copies.items():
+                copy.copy_(inputs[position])
+            recording.graph.replay()
+            results = [result.clone() for result in results]
+            if recording.report is None:
+                return results, sizes, values
             values = values | dict(zip(recording.unread, recording.report.tolist(), strict=True))
-            if not all(sym.evaluate(c.condition, values) for c in self.caller.driver.late_checks):
-                return None
-        return results, sizes, values
-
-
-def _refund(gpu: Gpu, spent: list[int]) -> None:
-    gpu.graph_bytes -= spent[0]
+        is_fine = all(sym.evaluate(c.condition, values) for c in self.caller.driver.late_checks)
+        return (results, sizes, values) if is_fine else None

@@ -12,14 +12,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from partita.backends.cuda.biases import Addmm
 from partita.backends.cuda.kernels import ALIGNMENT
+from partita.dtypes import FLOAT32
 from partita.lower.hints import guess
 from partita.lower.products import stride_along
 from partita.lower.terms import Call, Strided
 from partita.ops.nn.attention import Attention
 from partita.ops.nn.convolution import Convolution
-from partita.ops.primitives import Argsort, MatMul
+from partita.ops.primitives import Argsort, MatMul, Reduce, identity
 from partita.sym import Shape, Size
+
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "add": torch.sum, "mul": torch.prod, "minimum": torch.amin, "maximum": torch.amax,
+}  # fmt: skip
 
 
 def layout(call: Call, tensor: Strided) -> tuple[Shape, Shape]:
@@ -40,6 +46,10 @@ def function_for(call: Call) -> Callable[..., Any]:
     match call.op:
         case MatMul():
             return torch.matmul
+        case Addmm():
+            return torch.addmm
+        case Reduce():
+            return partial(_reduce, call.op)
         case Attention():
             strides = list(map(guess, layout(call, call.target)[1]))
             is_only_heads = len(strides) == 3 and strides[0] < strides[1]
@@ -68,6 +78,13 @@ def _laid_out(
         fresh = torch.empty_strided(shape, strides, dtype=result.dtype, device=result.device)
         result = fresh.copy_(result)
     return result.as_strided((result.numel(),), (1,))
+
+
+def _reduce(op: Reduce, x: torch.Tensor, out: torch.Tensor) -> None:
+    if x.numel():
+        _REDUCTIONS[op.combine](x, *op.dims, keepdim=True, out=out)
+    else:
+        out.fill_(identity(op.combine, FLOAT32))
 
 
 def _argsort(descending: bool, shape: Sequence[int], keys: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from partita import sym
+from partita.backends.cuda.biases import biased_products
 from partita.dtypes import FLOAT32, INT32, INT64, computed_in, extremes, is_float
 from partita.graph import Builder, Graph, Node, rewrite
 from partita.graph.builder import Rule
@@ -36,7 +37,7 @@ from partita.ops.tensor import Tensor
 
 _FEW_RESULTS = 16  # A reduction to so few values would leave nearly all of the GPU idle.
 _LONG = 1 << 16
-_SHARES = 256
+_SHARE = 4096
 
 
 def claims(node: Node) -> bool:
@@ -66,7 +67,7 @@ def restated(graph: Graph) -> Graph:
     }
     if not any(isinstance(step, Node) and type(step.op) in rules for step in graph.walk()):
         return graph
-    return rewrite(graph, {kind: rule(function) for kind, function in rules.items()})
+    return rewrite(graph, {kind: rule(own) for kind, own in rules.items()}, biased_products(graph))
 
 
 def _product(op: MatMul, left: Tensor, right: Tensor) -> Tensor | None:
@@ -149,7 +150,7 @@ def _scatter(op: Scatter, base: Tensor, updates: Tensor, *places: Tensor) -> Ten
 
 
 def _long_reduction(op: Reduce, x: Tensor) -> Tensor | None:
-    """In two steps, so that many programs share it."""
+    """Many programs take a share each, and PyTorch combines what they find."""
     kept = [dim for dim in range(x.ndim) if dim not in op.dims]
     results, length = (sym.product(x.sizes[dim] for dim in dims) for dims in (kept, op.dims))
     if not (is_float(x.dtype) and isinstance(results, int) and 0 < results <= _FEW_RESULTS):
@@ -157,12 +158,11 @@ def _long_reduction(op: Reduce, x: Tensor) -> Tensor | None:
     if x.builder.facts.proves(sym.le(length, _LONG)):
         return None
     rows = x.apply(Permute((*kept, *op.dims))).apply(Reshape((results, length)))
-    share = sym.ceildiv(length, _SHARES)
-    shares = remap(rows, (results, _SHARES, share), lambda row, n, at: (row, n * share + at))
-    places = positions(_SHARES, x.builder, trailing=1) * share + positions(share, x.builder)
-    padded = where(
-        places < length, cast(shares, computed_in(x.dtype)), identity(op.combine, x.dtype)
-    )
-    partial = padded.apply(Reduce(op.combine, (2,)))
+    count = sym.ceildiv(length, _SHARE)
+    shares = remap(rows, (results, count, _SHARE), lambda row, n, at: (row, n * _SHARE + at))
+    places = positions(count, x.builder, trailing=1) * _SHARE + positions(_SHARE, x.builder)
+    wide, nothing = cast(shares, computed_in(x.dtype)), identity(op.combine, x.dtype)
+    parts = where(places < length, wide, nothing).apply(Reduce(op.combine, (2,)))
+    whole = parts.apply(Routine(Reduce(op.combine, (1,)), 0))
     shape = tuple(1 if dim in op.dims else size for dim, size in enumerate(x.sizes))
-    return cast(partial.apply(Reduce(op.combine, (1,))), x.dtype).apply(Reshape(shape))
+    return cast(whole, x.dtype).apply(Reshape(shape))

@@ -95,7 +95,9 @@ def _map(nest: Map) -> Schedule:
     is_along = any(reads_along_itself(r, axis) for r in found for axis in outer.members[-1:])
     is_long = any(not isinstance(r.loops.count, int) or r.loops.count > _TILE for r in found)
     if inner.members or is_along or is_long:
-        rows = _rows(outer, [inner, *(r.loops for r in found)], not (is_along or inner.members))
+        loads = [term for term in walk(*found) if isinstance(term, Load)]
+        is_across = any(is_contiguous(load, a) for load in loads for a in outer.members[-1:])
+        rows = _rows(outer, [inner, *(r.loops for r in found)], is_across and not is_along)
         return Schedule("reduce", partial(_store_rows, nest, inner), outer, rows, inner)
     if (turned := _turned_axis(nest)) is not None:
         outer, inner = Loops((*(a for a in axes[:-1] if a is not turned), turned)), Loops(axes[-1:])

@@ -37,7 +37,7 @@ class HostSizes(Text):
 
     @contextmanager
     def region(self, head: str) -> Iterator[None]:
-        """A branch or a loop. A symbol stays bound after it only if every way through binds it."""
+        """Code that may not run. What it binds is not bound after it."""
         before = dict(self.bound)
         with self.block(head):
             yield
@@ -72,7 +72,7 @@ class HostSizes(Text):
             case Extremum(kind, members):
                 return f"{kind}({', '.join(map(self.size, members))})"
             case Select(condition, if_true, if_false):
-                return "{1} if {0} else {2}".format(*map(self.size, (condition, if_true, if_false)))
+                return f"{self.size(if_true)} if {self.size(condition)} else {self.size(if_false)}"
             case Broadcast(members):
                 return "".join(f"{n} if {n} != 1 else " for n in map(self.size, members)) + "1"
             case Compare(relation, value):

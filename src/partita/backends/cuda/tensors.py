@@ -8,6 +8,7 @@ from typing import Any, cast
 import array_api_compat
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from partita.arrays import Arrays, is_on_gpu, to_host, to_torch
 from partita.backends.cuda import gpus
@@ -52,7 +53,8 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def uploaded(array: Array, device: torch.device) -> torch.Tensor:
-    return dense(to_torch(array).to(device))
+    plain = array.view(as_dtype(array.dtype))  # NumPy has two uint64s, and PyTorch takes one.
+    return dense(to_torch(plain).to(device))
 
 
 def _is_ours(value: Any) -> bool:
@@ -63,6 +65,11 @@ def _is_ours(value: Any) -> bool:
     return not isinstance(value, np.ndarray) and hasattr(type(value), "__dlpack__")
 
 
+def _is_reversed(array: Any) -> bool:
+    """PyTorch has no negative strides."""
+    return min(getattr(array, "strides", None) or (0,)) < 0
+
+
 class Tensors(Arrays):
     """Arrays in host memory stay NumPy's. The executable copies those that its kernels read."""
 
@@ -70,8 +77,7 @@ class Tensors(Arrays):
         if not _is_ours(value):
             return super().take(value)
         if not isinstance(value, torch.Tensor):
-            is_reversed = min(getattr(value, "strides", None) or (0,)) < 0  # Which torch cannot be.
-            value = torch.from_dlpack(value.copy() if is_reversed else value)
+            value = from_dlpack(value.copy() if _is_reversed(value) else value)
         if value.layout is not torch.strided or value.is_nested:
             raise ArgumentError(f"expected a dense tensor, but this one is {value.layout}")
         return cast(Array, OnDevice(value.detach()))
@@ -102,11 +108,8 @@ class Tensors(Arrays):
     def write(self, given: Any, array: Any, contents: Any) -> None:
         if not isinstance(array, OnDevice):
             return super().write(given, array, np.asarray(contents))
-        if not isinstance(given, torch.Tensor):
-            is_reversed = min(getattr(given, "strides", None) or (0,)) < 0
-            if is_reversed or not array_api_compat.is_writeable_array(given):
-                raise ArgumentError("the model changes an input in place, but that is read-only")
+        is_foreign = not isinstance(given, torch.Tensor)
+        if is_foreign and (_is_reversed(given) or not array_api_compat.is_writeable_array(given)):
+            raise ArgumentError("the model changes an input in place, but that is read-only")
         array.tensor.copy_(contents.tensor)
-        if not isinstance(given, torch.Tensor):
-            gpus.at(array.tensor.device).wait()
-        return None
+        return gpus.at(array.tensor.device).wait() if is_foreign else None
