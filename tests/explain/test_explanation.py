@@ -57,6 +57,15 @@ def test_a_join_with_an_input_copies_that_input_alone():
     assert "join" in copy.reason
 
 
+def test_a_join_stays_free_in_a_kernel_that_copies_for_another():
+    def extend_cache(x):
+        turned = pt.cat([-x[:, 32:], x[:, :32]], dim=1)
+        return pt.cat([x, turned * x])
+
+    joins = [cut for cut in explained(extend_cache).cuts if cut.kind == "join"]
+    assert [(join.is_free, join.kernels) for join in joins] == [(True, (1,)), (False, (1,))]
+
+
 def test_a_cut_that_a_join_undoes_needs_no_code():
     explanation = explained(lambda x: pt.cat([x[:, :9], x[:, 9:]], dim=1).exp())
     assert [(cut.kind, cut.is_free, cut.kernels) for cut in explanation.cuts] == [

@@ -50,6 +50,8 @@ def compare(
         return Case(sizes, "both refuse" if is_shared else "refused", None, one_line(str(refusal)))
     if isinstance(expected, Error):
         return Case(sizes, "no answer to compare with", None, str(expected))
+    if tolerance is None and subject.model.options.precision == "bfloat16":
+        tolerance = _LOOSER[BFLOAT16]
     return judged(sizes, actual, expected, tolerance)
 
 

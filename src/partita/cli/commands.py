@@ -85,11 +85,11 @@ def _main(
     """Compile a tensor program once, and run it at any shape."""
 
 
-def _for_keeping(model: Path, inputs: list[str] | None, dim: list[dims.Choice] | None) -> Subject:
-    subject = Subject(model, inputs or (), Options(), dim or ())
+def _for_keeping(model: Path, inputs: SampleInputs, dim: Bounds, options: Options) -> Subject:
+    subject = Subject(model, inputs or (), options, dim or ())
     if inputs:
         subject.run(subject.given)
-    subject.program  # noqa: B018 - It asks for a sample if there is still no compilation.
+    subject.require_compilation()
     return subject
 
 
@@ -114,7 +114,7 @@ def compile(
     """
     output, start = output or model.with_name(f"{model.stem}.partita"), time.perf_counter()
     files.require_writable(output, [".partita"], [model])
-    subject = _for_keeping(model, inputs, dim)
+    subject = _for_keeping(model, inputs, dim, Options())
     with terminal.progress(f"Writing {output.name}"):
         subject.model.save(output)
     explanation, size = subject.model.explain(), output.stat().st_size
@@ -251,7 +251,11 @@ def bench(
     dim: Sizes = None,
     peer: Annotated[
         list[engines.Peer] | None,
-        Option(help="An engine to time.", show_default="those installed, but for inductor"),
+        Option(
+            metavar="ENGINE",
+            help="An engine to time: onnxruntime, openvino, pytorch or inductor.",
+            show_default="those installed, but for inductor",
+        ),
     ] = None,
     seconds: Annotated[
         float,
@@ -365,6 +369,7 @@ def export(
         str | None, Option(metavar="COMMAND", help="The C compiler that links.", show_default="cc")
     ] = None,
     dim: Bounds = None,
+    precision: Precision = "float32",
     json: Json = False,
 ) -> None:
     """Write a shared library, a C header and the weights, which need no Python.
@@ -373,11 +378,9 @@ def export(
 
     Example: `partita export encoder.onnx -o build --target x86-64-v3`
     """
-    from partita.exporting import export as write
-
-    subject = _for_keeping(model, inputs, dim)
+    subject = _for_keeping(model, inputs, dim, Options(precision=precision))
     with terminal.progress("Exporting"):
-        exported = write(subject.model, output, name=name, target=target, linker=linker)
+        exported = subject.model.export(output, name, target, linker)
     paths = {part: str(getattr(exported, part)) for part in ("library", "header", "weights")}
     if json:
         terminal.as_json(paths)

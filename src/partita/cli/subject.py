@@ -105,9 +105,7 @@ class Subject:
         self.paths = [path, *inputs.paths]
         self.given = {n: converted(n, v, self.dtypes.get(n, v)) for n, v in inputs.values.items()}
 
-    @property
-    def program(self) -> Program:
-        """The one last used. A file that cannot be compiled ahead needs a call for it."""
+    def require_compilation(self) -> None:
         if not self.model.compilations:
             if self.given.keys() != self.dtypes.keys():
                 raise ShapeError(
@@ -115,6 +113,11 @@ class Subject:
                     f"input: {', '.join(map(repr, self.dtypes))}"
                 )
             self.run(self.given)
+
+    @property
+    def program(self) -> Program:
+        """The one that was last used."""
+        self.require_compilation()
         return self.model.compilations[0].program
 
     def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from partita.explain.wording import in_kernels
 from partita.graph import Graph, Loop, Node, Origin
 from partita.lower.plan import Allocate, Kernel, Part, Plan, Repeat, all_steps
 from partita.lower.terms import Map
-from partita.ops.primitives import Concat, Narrow
+from partita.ops.primitives import Concat, Elementwise, Narrow, View
 from partita.sym import Size, show, total
 
 
@@ -39,18 +39,34 @@ def _copies_a_tensor(kernel: Kernel) -> bool:
     return any(part.nest.loops.members for part in _copying_parts(kernel))
 
 
+def _moved_through(kernel: Kernel) -> dict[tuple[str, Origin], None]:
+    """The cuts and joins that reach a copying kernel's result with no arithmetic on the way."""
+    reached = set(kernel.nodes[-1:] if _copying_parts(kernel) else ())
+    for node in reversed(kernel.nodes):
+        if node in reached and (
+            isinstance(node.op, View | Concat) or node.op == Elementwise("copy")
+        ):
+            reached.update(node.operands)
+    return _sites(node for node in kernel.nodes if node in reached)
+
+
 class Cuts:
     def __init__(self, source: Graph, plan: Plan, flow: Dataflow) -> None:
         self._source, self._plan, self._flow = source, plan, flow
         self._remaining = _sites(nodes_in(plan.graph))
         self._kernels: dict[tuple[str, Origin], list[Kernel]] = defaultdict(list)
-        self._joining: set[Kernel] = set()
-        fused = ((kernel, site) for kernel in plan.kernels for site in _sites(kernel.nodes))
-        looped = ((kernel, ("join", origin)) for kernel, origin in self._joining_in_loops())
-        for kernel, (kind, origin) in dict.fromkeys((*fused, *looped)):
-            self._kernels[kind, origin].append(kernel)
-            if kind == "join":
-                self._joining.add(kernel)
+        self._moved = {kernel: _moved_through(kernel) for kernel in plan.kernels}
+        for kernel in plan.kernels:
+            for site in _sites(kernel.nodes):
+                self._kernels[site].append(kernel)
+        for kernel, origin in self._joining_in_loops():
+            if kernel not in self._kernels["join", origin]:
+                self._kernels["join", origin].append(kernel)
+            if _copying_parts(kernel):
+                self._moved[kernel]["join", origin] = None
+
+    def _copies_to_join(self, kernel: Kernel) -> bool:
+        return any(kind == "join" for kind, _ in self._moved[kernel])
 
     def _joining_in_loops(self) -> Iterator[tuple[Kernel, Origin]]:
         """The kernels that write into a loop's joined result, which is allocated outside it."""
@@ -68,11 +84,11 @@ class Cuts:
 
     def _outcome(self, kind: str, origin: Origin) -> records.Cut:
         kernels = self._kernels[kind, origin]
+        copying = [kernel for kernel in kernels if (kind, origin) in self._moved[kernel]]
         if kind == "join":
-            copying = [kernel for kernel in kernels if _copying_parts(kernel)]
             outcome = "each piece is computed in place"
         else:
-            copying = [k for k in kernels if _copies_a_tensor(k) and k not in self._joining]
+            copying = [k for k in copying if _copies_a_tensor(k) and not self._copies_to_join(k)]
             outcome = "each piece is read in place"
         if copying:
             kernels, outcome = copying, "a piece is copied"
@@ -93,8 +109,10 @@ class Cuts:
         if any(buffer.kind == "constant" for buffer in buffers):
             names.append("a constant")
         reason = kernel.reason
-        if kernel in self._joining:
-            reason = f"a piece already lies elsewhere, and the join is stored as {reason}"
+        if self._copies_to_join(kernel):
+            reason = (
+                f"they must lie beside the other pieces of a join, which is stored since {reason}"
+            )
         size = show(total(map(_bytes_written, parts)))
         return records.Copy(number, size, ", ".join(names) or "its own result", reason)
 

@@ -19,7 +19,7 @@ from partita.explain.dataflow import Dataflow, in_order
 from partita.explain.listing import show_plan
 from partita.explain.outline import Item, outline
 from partita.explain.wording import part_name, printable
-from partita.graph import Constant, Graph, Node, Origin, Read
+from partita.graph import Check, Constant, Graph, Node, Origin, Read
 from partita.lower import terms
 from partita.lower.plan import Kernel, Plan
 from partita.passes import optimise
@@ -89,7 +89,8 @@ class Explanation:
         cuts = Cuts(program.graph, plan, flow)
         self.cuts = cuts.outcomes() if self.is_lowered else []
         self.copies = cuts.copies()
-        scratch = Facts().simplify(plan.scratch_bytes)
+        facts = Facts().given(*(step.condition for step in graph.steps if isinstance(step, Check)))
+        scratch = facts.simplify(plan.scratch_bytes)
         bound = {} if arrays is None else bind_symbols(graph, arrays)
         self.scratch, known = show(scratch), substitute(scratch, bound)
         self.scratch_bytes = known if isinstance(known, int) else None

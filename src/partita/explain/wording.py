@@ -11,7 +11,7 @@ from partita.graph import Origin
 
 T = TypeVar("T")
 
-_SERIAL = re.compile(r"(?<=[A-Za-z][._\[])\d+")
+_SERIAL = re.compile(r"_\d+|(?<=[A-Za-z][.\[])\d+")
 _FEWEST_TO_GROUP = 5
 
 
