@@ -1,11 +1,13 @@
 """Tries programs in a process of their own, and prints each failure, shrunk."""
 
 import multiprocessing
+import resource
 import signal
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
+import psutil
 import torch
 
 from tests.fuzz.generator import generate
@@ -13,12 +15,18 @@ from tests.fuzz.program import parse
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.trial import Fault, trial
 
-_CPU_SECONDS = 60
+_CPU_SECONDS = 30
+_SPARE_BYTES = 3 << 30
+
+
+def _prepare():
+    room = psutil.Process().memory_info().vms + _SPARE_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
+    torch.set_num_threads(1)
+    torch.backends.mkldnn.enabled = False  # Its kernels differ on infinities.
 
 
 def _limited(function, *args):
-    torch.set_num_threads(1)
-    torch.backends.mkldnn.enabled = False  # Its kernels differ on infinities.
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     return function(*args)
 
@@ -29,20 +37,23 @@ class Sandbox:
     def __enter__(self):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tests.fuzz.campaign"])
-        self._pool = ProcessPoolExecutor(1, context, max_tasks_per_child=4000)
+        self._pool = ProcessPoolExecutor(1, context, _prepare)
         return self
 
     def __exit__(self, *error):
         self._pool.shutdown()
 
     def run(self, function, *args):
-        return self._pool.submit(_limited, function, *args).result()
+        try:
+            return self._pool.submit(_limited, function, *args).result()
+        except BrokenProcessPool:
+            self.__enter__()
+            raise
 
     def trial(self, program, *devices):
         try:
             return self.run(trial, program, *devices)
         except BrokenProcessPool:
-            self.__enter__()
             return Fault("cpu crashes or hangs"), Counter(["programs"])
 
     def report(self, program, fault):

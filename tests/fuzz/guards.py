@@ -35,7 +35,7 @@ def protecting_starts():
 
 def _allocate(code, size):
     """The pages are one that holds their length, a protected one, the block's and another."""
-    with code.when((size < 0) | (size > 1 << 32)):
+    with code.when((size < 0) | (size > 1 << 28)):
         code.leave(0)
     inside, usable = (size + (PAGE - 1)) & -PAGE, mmap.PROT_READ | mmap.PROT_WRITE
     start = code.call("mmap", 0, inside + 3 * PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)
