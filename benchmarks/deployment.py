@@ -1,7 +1,7 @@
 """Start-up time and memory, each in a new process, beside ONNX Runtime. It reads Linux's /proc.
 
 python -m benchmarks.deployment start minilm
-python -m benchmarks.deployment memory minilm --shapes 1000 --batch 8 --length 125
+python -m benchmarks.deployment memory smollm2 --batch 190 --length 190 --tokens 190
 """
 
 import argparse
@@ -20,7 +20,7 @@ from benchmarks.models import NETWORKS
 _CHILD = """
 import itertools, random, sys
 import numpy as np
-way, path, count, batch, length = *sys.argv[1:3], *map(int, sys.argv[3:])
+way, path, count, batch, length, tokens = *sys.argv[1:3], *map(int, sys.argv[3:])
 if way == "onnxruntime":
     import onnxruntime
     session = onnxruntime.InferenceSession(path)
@@ -28,7 +28,8 @@ if way == "onnxruntime":
 else:
     import partita as pt
     model = getattr(pt, way)(path)
-shapes = list(itertools.product(range(1, batch + 1), range(1, length + 1)))
+grid = itertools.product(range(1, batch + 1), range(1, length + 1))
+shapes = [(rows, columns) for rows, columns in grid if rows * columns <= tokens]
 for shape in random.Random(0).sample(shapes, count) or [(1, 9)]:
     ids = np.random.default_rng(shape).integers(1000, 30000, shape)
     model(ids, np.ones_like(ids))
@@ -37,7 +38,7 @@ print(*(int(status[key].split()[0]) // 1024 for key in ("VmHWM", "VmRSS", "RssAn
 """
 
 
-def run(way, path, cache, shapes=(0, 1, 1)):
+def run(way, path, cache, shapes=(0, 1, 1, 1)):
     """Seconds from starting Python to the last answer, and then peak, final and private MiB."""
     environment = os.environ | {"PARTITA_CACHE": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
     command, start = [sys.executable, "-c", _CHILD, way, path, *map(str, shapes)], time.monotonic()
@@ -50,7 +51,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=["start", "memory"])
     parser.add_argument("network", choices=["minilm", "distilgpt2", "smollm2"])
-    for name, default in {"shapes": 1000, "batch": 8, "length": 125, "repeats": 5}.items():
+    numbers = {"shapes": 1000, "batch": 8, "length": 125, "tokens": 1000, "repeats": 5}
+    for name, default in numbers.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     source = NETWORKS[given.network].onnx_path()
@@ -60,8 +62,7 @@ def main():
         run("load", saved, cache)
         ways = {
             "pt.load, cache warm": ("load", saved, cache),
-            "pt.load, no cache": ("load", saved, "off"),
-            "pt.compile, no cache": ("compile", source, "off"),
+            "pt.compile, cache off": ("compile", source, "off"),
             "ONNX Runtime": ("onnxruntime", source, "off"),
         }
         for label, way in ways.items():
@@ -69,7 +70,9 @@ def main():
                 seconds = statistics.median(run(*way)[0] for _ in range(given.repeats))
                 print(f"{label:22} {seconds:.2f} s", flush=True)
             else:
-                _, peak, final, private = run(*way, (given.shapes, given.batch, given.length))
+                _, peak, final, private = run(
+                    *way, (given.shapes, given.batch, given.length, given.tokens)
+                )
                 print(f"{label:22} peak {peak}, final {final}, private {private} MiB", flush=True)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
@@ -30,9 +31,10 @@ def map_blocks(model: Model, /, *args: Any, threads: int = 1, **kwargs: Any) -> 
     Dask arrays among the arguments are cut along their first axis; other arguments go whole to
     every block. A block takes `threads` threads, as Dask already runs one task on each core.
     """
-    import dask
-    import dask.array as da
-
+    try:
+        dask, da = map(import_module, ("dask", "dask.array"))
+    except ImportError as error:
+        raise UnsupportedError(f"map_blocks needs Dask, from the extra `dask`: {error}") from None
     if not isinstance(model, Model):
         raise ArgumentError(f"map_blocks takes a compiled model, not a {type(model).__name__}")
     options, call = (

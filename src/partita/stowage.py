@@ -91,7 +91,12 @@ def _mapping_of(array: Any) -> _Mapping | None:
 def rest(*arrays: Array | None) -> None:
     """Gives back the memory that reading stowed arrays, or views of them, has taken."""
     for mapping in filter(None, map(_mapping_of, arrays)):
-        _libc.madvise(mapping.address, mapping.size, mmap.MADV_DONTNEED)
+        forget_pages(mapping.address, mapping.size)
+
+
+def forget_pages(address: int, size: int) -> None:
+    """For memory that a file holds, from which each page comes back when it is next read."""
+    _libc.madvise(address, size, mmap.MADV_DONTNEED)
 
 
 def rest_all() -> None:

@@ -112,4 +112,4 @@ _KINDS: Mapping[str, tuple[type, Mapping[str, Field]]] = {
         {"kind": one_of("tuple", "list", "dict"), "items": many(OUTPUT), "keys": _VALUES},
     ),
 }
-_OUTPUTS = Records("output", _KINDS)
+_OUTPUTS: Records = Records("output", _KINDS)

@@ -23,8 +23,9 @@ _ADVICE = "a saved model serves only the kinds of call that it was compiled for 
 
 def failed_check(graph: Graph, arrays: Sequence[Array]) -> CheckFailed | None:
     """The first check that a call would fail. It computes only what the checks depend on."""
+    interpreter = Interpreter(graph, [np.asarray(array) for array in arrays])
     try:
-        Interpreter(graph, arrays).run(prune(Graph(graph.parameters, graph.steps, ())))
+        interpreter.run(prune(Graph(graph.parameters, graph.steps, ())))
     except CheckFailed as failure:
         return failure
     return None

@@ -16,8 +16,6 @@ from partita.graph import CheckFailed, Graph
 from partita.lower.plan import Kernel, Plan
 from partita.runtime.inputs import bind_symbols
 
-_SERVED_BYTES = 1 << 23  # Of weights. Smaller programs tend to be compiled many in a row.
-
 
 class Executable:
     """`lowered` gives the plan that `compiled` was made from. Code from the cache may never ask."""
@@ -27,8 +25,7 @@ class Executable:
     ) -> None:
         self.compiled, self._graph, self._lowered = compiled, graph, lowered
         library = machine.Library(compiled.objects, [RUN])
-        if sum(array.nbytes for array in compiled.weights) > _SERVED_BYTES:
-            machine.rest()
+        machine.make_room(sum(array.nbytes for array in compiled.weights))
         weights = np.array([array.ctypes.data for array in compiled.weights], INT64)
         nodes = (*graph.parameters, *graph.results)
         types = [word for node in nodes for word in (id(as_dtype(node.dtype)), len(node.shape))]

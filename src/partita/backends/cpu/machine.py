@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import weakref
 import zlib
@@ -9,13 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from partita import forking
+from partita import forking, stowage
 from partita.backends.cpu.target import Target
 
 _lock = threading.RLock()  # LLVM's target machines are not for two threads at once.
@@ -89,6 +91,25 @@ def _prepared(text: str, target: Target, optimise: bool) -> Iterator[tuple[Any, 
 
 def _pass_builder(machine: Any) -> Any:
     return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+
+
+def make_room(weight_bytes: int) -> None:
+    """Gives back the 60 MB or so of LLVM's own code that compiling has brought into memory.
+
+    Small programs leave it there, as they tend to be compiled many in a row.
+    """
+    for start, end in _llvm_pages() if weight_bytes > 1 << 23 else ():
+        stowage.forget_pages(start, end - start)
+
+
+@cache
+def _llvm_pages() -> list[tuple[int, int]]:
+    """The read-only parts of the library that the loader has not changed, as Linux lists them."""
+    listing = Path("/proc/self/smaps")
+    text = listing.read_text(errors="replace") if listing.exists() else ""
+    part = r"^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:.*\n)+?Anonymous: +(\d+)"
+    found = re.findall(part, text, re.MULTILINE)
+    return [(int(start, 16), int(end, 16)) for start, end, changed in found if changed == "0"]
 
 
 class Library:

@@ -49,4 +49,4 @@ def differs(code: Code, image: Image, words: Pointer) -> Value:
     with code.loop(0, image.size // 8) as place:
         first.value += words[place]
         second.value += first.value
-    return (first.value != image.sums[0]) | (second.value != image.sums[1])  # type: ignore[no-any-return]
+    return (first.value != image.sums[0]) | (second.value != image.sums[1])
