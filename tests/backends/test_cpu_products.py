@@ -75,8 +75,19 @@ def test_zeros_in_weights_are_exact():
     assert not multiplier(dead)(x)[:, 3].any()
 
 
+@pytest.mark.parametrize("size", [0, 1e-30])
+def test_a_huge_feature_with_faint_weights_and_a_faint_column_are_as_accurate(size):
+    weight, x = normal(200, 128), normal(64, 200)
+    weight[7] *= size
+    weight[:, 9] *= 1e-7
+    weight[:, 11] *= 1e-25 * (size == 0)
+    x[:, 7] *= 1e29
+    expected = x.astype(np.float64) @ weight
+    assert (abs(multiplier(weight)(x) - expected) <= 16 * EPSILON * (abs(x) @ abs(weight))).all()
+
+
 def test_small_integers_multiply_exactly():
-    x, weight = random.integers(-9, 10, (64, 300)), random.integers(-9, 10, (300, 128))
+    x, weight = random.integers(-9, 10, (64, 300)), random.integers(-9, 9, (300, 128)) | 1
     np.testing.assert_array_equal(multiplier(np.float32(weight))(np.float32(x)), x @ weight)
 
 

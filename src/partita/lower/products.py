@@ -21,6 +21,10 @@ class Products:
     rows: tuple[Axis, ...]
     column: Axis | None
 
+    def matrices(self, dot: Dot) -> list[Axis]:
+        """The batch axes along which a product's right operand changes."""
+        return [axis for axis in self.batch if axis in dot.right.axes]
+
 
 def products_of(nest: Nest) -> Products:
     dots, loops = tuple(t for t in walk(nest) if isinstance(t, Dot)), nest.loops.members

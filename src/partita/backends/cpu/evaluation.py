@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any, cast
@@ -48,6 +48,13 @@ class Evaluator(Sizes):
 
     def extent(self, size: Size) -> Value | int:
         return size if isinstance(size, int) else self.size(size)
+
+    def position(self, axes: Iterable[Axis]) -> Value:
+        """Where these axes have come to, counted in row-major order."""
+        flat: Size = 0
+        for axis in axes:
+            flat = flat * axis.extent + axis
+        return self.size(flat)
 
     @contextmanager
     def at(self, positions: dict[Axis, Value]) -> Iterator[None]:
@@ -112,7 +119,7 @@ class Evaluator(Sizes):
         self.hoist(roots, axes)
         axis, *inner = axes
         if not inner and lanes == 1 and axis.extent in _UNROLLED:
-            for number in range(cast(int, axis.extent)):
+            for number in range(axis.extent):
                 with self.at({axis: self.code.word(number)}):
                     body()
             return None

@@ -7,31 +7,29 @@ the map's own work runs on them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 from partita import sym
-from partita.backends.cpu import maps, pairing, tiles
-from partita.backends.cpu.code import CACHE_LINE, ceil_divided
+from partita.backends.cpu import maps, tiles
+from partita.backends.cpu.code import ceil_divided
 from partita.backends.cpu.evaluation import Evaluator
-from partita.backends.cpu.recoding import Block, Recoder
+from partita.backends.cpu.recoding import Recoder
 from partita.backends.cpu.target import Target
 from partita.backends.cpu.tasks import Effort, Odometer, own_units, product
 from partita.backends.cpu.tiles import Multiplier, Span
 from partita.backends.cpu.values import Pointer, Value
+from partita.backends.cpu.workspace import Workspace
 from partita.dtypes import FLOAT32, FLOAT64, INT64, DType
 from partita.lower.nests import linear
-from partita.lower.products import Products, products_of, stride_along
+from partita.lower.products import Products, products_of
 from partita.lower.terms import Dot, Map, Nest
 from partita.sym import Axis, substitute
 
 _BLOCK_ROWS = 16 * tiles.ROWS
 _PACKED_DEPTH = 1024  # So much of a panel stays in the second-level cache.
-_PREPARED_BYTES = 1 << 21
-_MOST_PREPARED_ROWS = 40 * tiles.ROWS
 _UNPACKED_DEPTH = 256
 _FEWEST_UNITS = 4
 _COST_OF_NARROW_TILES = {1: 2.0, 2: 1.15, 3: 1.03}
@@ -84,7 +82,7 @@ class Packed:
 
 
 class Schedule:
-    """After its own words, the function is given each recoder's scales, and then a workspace."""
+    """`packed` is by slot."""
 
     def __init__(self, evaluator: Evaluator, nest: Map, packed: Mapping[int, Packed]) -> None:
         self._evaluator, self._code, self._nest = evaluator, evaluator.code, nest
@@ -93,29 +91,18 @@ class Schedule:
         self._column, dots = products.column, products.dots
         forms = {dot: packed[dot.right.slot] for dot in dots if dot.right.slot in packed}
         self._packed = {dot: form.stored for dot, form in forms.items()}
-        self._recoders = {dot: form.recoder for dot, form in forms.items() if form.recoder}
+        recoders = {dot: form.recoder for dot, form in forms.items() if form.recoder}
         target, vectors = self._code.target, panel_vectors(products, self._code.target)
         self._multipliers = {
             d: Multiplier(target, self._packed.get(d, d.dtype), vectors, d in forms) for d in dots
         }
-        self.subroutines = (*self._multipliers.values(), *self._recoders.values())
+        self.subroutines: list[Multiplier | Recoder] = [
+            *self._multipliers.values(),
+            *recoders.values(),
+        ]
         self._width = self._multipliers[dots[0]].width
-        self._most_rows, self.workspace = _BLOCK_ROWS, 0
-        self._blocks: dict[Dot, int] = {}
-        if self._recoders:
-            self._plan_workspace()
-
-    def _plan_workspace(self) -> None:
-        """A line of flags, a prepared block for each product, and room to gather one row."""
-        depths = {dot: cast(int, dot.loops.count) for dot in self._recoders}
-        row_bytes = sum(r.block_bytes(16, depths[d]) for d, r in self._recoders.items()) // 16
-        rows = min(max(_PREPARED_BYTES // row_bytes, _BLOCK_ROWS * 2 // 3), _MOST_PREPARED_ROWS)
-        self._most_rows, self.workspace = rows - rows % tiles.ROWS, CACHE_LINE
-        for dot, recoder in self._recoders.items():
-            self._blocks[dot] = self.workspace
-            self.workspace += recoder.block_bytes(self._most_rows, depths[dot])
-        self._gathered = self.workspace
-        self.workspace += (4 * max(depths.values()) // CACHE_LINE + 1) * CACHE_LINE
+        self.workspace = Workspace(evaluator, products, recoders) if recoders else None
+        self._most_rows = self.workspace.rows if self.workspace else _BLOCK_ROWS
 
     def emit(self) -> None:
         evaluator, code, products = self._evaluator, self._code, self._products
@@ -151,85 +138,30 @@ class Schedule:
             count = (rows - first).at_most(height)
             span = Span(self._column, start, (columns - start).at_most(self._width))
             with evaluator.at(dict(zip(products.batch, outer, strict=True))):
-                if self._recoders:
-                    self._prepare(self._position(products.batch) * blocks + block, first, count)
+                if self.workspace:
+                    key = evaluator.position(products.batch) * blocks + block
+                    self.workspace.prepare(key, count, partial(self._each_row, first, count))
                 for dot in products.dots:
                     self._multiply(dot, first, count, span, sums[dot])
                 self._finish(first, count, span, sums)
 
-    def _position(self, axes: Iterable[Axis]) -> Value:
-        flat: sym.Size = 0
-        for axis in axes:
-            flat = flat * axis.extent + axis
-        return self._evaluator.size(flat)
-
-    def _matrix(self, dot: Dot) -> Value:
-        """Which of a constant's matrices the batch has come to."""
-        return self._position(axis for axis in self._products.batch if axis in dot.right.axes)
-
-    def _own_memory(self, offset: int = 0) -> Pointer:
-        start = self._evaluator.extra_words[len(self._recoders)]
-        return self._code.pointer(start + self._code.arguments[3] * self.workspace + offset)
-
-    def _recoded(self, dot: Dot) -> tuple[Block, Value, Pointer]:
-        """A product's prepared rows, its scales, and the flag that says whether to use them."""
-        number, depth = list(self._recoders).index(dot), cast(int, dot.loops.count)
-        columns = cast(int, self._column.extent)
-        stride = 4 * pairing.scales_count(depth, columns + -columns % self._width)
-        scales = self._evaluator.extra_words[number] + self._matrix(dot) * stride
-        block = Block(self._own_memory(self._blocks[dot]), self._most_rows)
-        return block, scales, self._own_memory() + (1 + number)
-
-    def _prepare(self, key: Value, first: Value, count: Value) -> None:
-        """Bring this block of rows into the workspace, unless it is the one that is there."""
-        code, kept = self._code, self._own_memory()
-        with code.when(kept[0] != key), self._evaluator.scope():
-            kept[0] = key
-            for dot, recoder in self._recoders.items():
-                block, scales, suits = self._recoded(dot)
-                suits[0] = (count >= recoder.fewest_rows).to(INT64)
-                with code.when(suits[0] != 0), self._each_row(first, count) as row:
-                    source, depth = self._dense_row(dot), cast(int, dot.loops.count)
-                    suits[0] &= recoder.prepare(source, depth, scales, block, row).to(INT64)
-
-    def _dense_row(self, dot: Dot) -> Pointer:
-        evaluator, axes = self._evaluator, dot.loops.members
-        if len(axes) == 1 and stride_along(dot.left.offset, axes[0]) == 1:
-            return evaluator.pointer(dot.left, substitute(dot.left.offset, {axes[0]: 0}))
-        row = self._own_memory(self._gathered).as_type(FLOAT32)
-
-        def copy() -> None:
-            lanes = evaluator.lanes
-            with evaluator.at({lanes.axis: lanes.first} if lanes else {}):
-                place = row + self._position(axes)
-            value = evaluator.value(dot.left)
-            place.store(value.repeated(lanes.count) if lanes else value, lanes and lanes.mask)
-
-        evaluator.nested(axes, [dot.left], copy, 4 * self._code.target.lanes(FLOAT32))
-        return row
-
     def _multiply(self, dot: Dot, first: Value, count: Value, columns: Span, sums: Pointer) -> None:
-        evaluator, code = self._evaluator, self._code
-        if dot not in self._recoders:
-            return self._multiply_plainly(dot, first, count, columns, sums)
-        block, scales, suits = self._recoded(dot)
-        with code.either(suits[0] != 0) as (recoded, plain):
-            with recoded, evaluator.scope():
-                panel, depth = self._packed_panel(dot, columns), cast(int, dot.loops.count)
-                self._recoders[dot].multiply(
-                    block, count, panel, depth, scales, columns.start, sums
-                )
-            with plain, evaluator.scope():
+        workspace, scope = self.workspace, self._evaluator.scope
+        if workspace is None or dot not in workspace.recoders:
+            self._multiply_plainly(dot, first, count, columns, sums)
+            return
+        with self._code.either(workspace.suits(dot)) as (recoded, plain):
+            with recoded, scope():
+                workspace.multiply(dot, count, self._packed_panel(dot, columns), columns, sums)
+            with plain, scope():
                 self._multiply_plainly(dot, first, count, columns, sums)
-        return None
 
     @contextmanager
     def _each_row(self, first: Value, count: Value) -> Iterator[Value]:
         odometer = Odometer(self._code, self._row_extents, first)
         with self._code.loop(0, count) as row:
-            with self._evaluator.at(
-                dict(zip(self._products.rows, odometer.positions, strict=True))
-            ):
+            positions = dict(zip(self._products.rows, odometer.positions, strict=True))
+            with self._evaluator.at(positions):
                 yield row
             odometer.advance()
 
@@ -280,7 +212,8 @@ class Schedule:
         return panel
 
     def _packed_panel(self, dot: Dot, columns: Span) -> Pointer:
-        first_column = self._matrix(dot) * self._panels * self._width + columns.start
+        matrix = self._evaluator.position(self._products.matrices(dot))
+        first_column = matrix * self._panels * self._width + columns.start
         panels = self._code.pointer(self._evaluator.slots[dot.right.slot], self._packed[dot])
         return panels + first_column * self._evaluator.size(dot.loops.count)
 
@@ -301,8 +234,6 @@ class Schedule:
             readers = {dot: partial(read, own + row * self._width) for dot, own in sums.items()}
             with evaluator.supplying(readers):
                 evaluator.hoist(stores, [self._column])
-                length, store = (
-                    self._width if is_whole else columns.count,
-                    partial(evaluator.store_all, stores),
-                )
+                length = self._width if is_whole else columns.count
+                store = partial(evaluator.store_all, stores)
                 evaluator.sweep(self._column, columns.start, length, lanes, store)

@@ -12,20 +12,20 @@ scaled by powers of two, which is exact. Rows that are not finite go the plain w
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from partita.backends.cpu.code import Code
+from partita.backends.cpu.balancing import Balance, inverse
+from partita.backends.cpu.code import Code, ceil_divided
 from partita.backends.cpu.recoding import CHUNK, LANES, STRIP, Block, Product, Recoder
 from partita.backends.cpu.values import Pointer, Value
 from partita.dtypes import FLOAT32, INT32, Array
 
 _RUN = 3 * LANES
 _RANGE = 2.0**40  # Of the sizes that are scaled. Their squares and products stay far from the ends.
-_LEAST_DENSITY = 0.75  # The share of the scaled weights that must not be near zero.
-_SAMPLES = 1 << 14
 
 
 def pays(depth: int, columns: int) -> bool:
@@ -33,55 +33,20 @@ def pays(depth: int, columns: int) -> bool:
     return depth >= 96 and columns >= 128
 
 
-def _padded(count: Value | int, step: int) -> Value | int:
-    return (count + (step - 1)) // step * step
-
-
-def scales_count(depth: int, columns: int) -> int:
-    """Floats in a matrix's `scales`."""
-    return 2 * (depth + -depth % _RUN) + 2 * columns
-
-
-def scales(matrix: Array, columns: int) -> Array | None:
-    """Powers of two that give each row and each column a typical size of 1, and their inverses.
-
-    None if the matrix is not dense and finite: zeros that pick or skip terms must stay exact.
-    """
-    depth, own = matrix.shape
-    with np.errstate(all="ignore"):
-        across = np.sqrt(np.einsum("kn,kn->n", matrix, matrix) / depth)
-        if not (across < _RANGE).all():
-            return None
-        faint = np.flatnonzero(across < 1 / _RANGE)
-        across = _power_of_two(across)
-        down = _power_of_two(np.sqrt(np.einsum("kn,kn,n->k", matrix, matrix, across**-2) / own))
-    picks = np.random.default_rng(0).integers(0, matrix.shape, (_SAMPLES, 2)).T
-    sample = abs(matrix[*picks]) / down[picks[0]] / across[picks[1]]
-    sample = sample[~np.isin(picks[1], faint)]
-    if not sample.size or np.mean(sample > 1 / 16) < _LEAST_DENSITY:
-        return None
-    # Signs that differ from pair to pair keep x*y from adding up where all inputs are positive.
-    down[::6] *= -1
-    parts = [np.pad(part, (0, -depth % _RUN)) for part in (down, 1 / down)]
-    inverse = 1 / across
-    across[faint[~matrix[:, faint].any(axis=0)]] = 0
-    return np.concatenate(
-        [
-            *parts,
-            np.pad(np.stack([across, inverse], 1), ((0, columns - own), (0, 0)))
-            .reshape(-1, STRIP, 2)
-            .mT.ravel(),
-        ]
-    )
-
-
-def _power_of_two(sizes: Array) -> Array:
-    powers: Array = np.exp2(np.rint(np.log2(np.maximum(sizes, 1 / _RANGE))))
-    return powers.astype(FLOAT32)
-
-
 class Pairing(Recoder):
     method, group, cells, fewest_rows = "pairs", 3, 3, 32
+
+    def scales(self, balance: Balance) -> Array:
+        """The rows' sizes, their inverses, and then both again for each strip of columns."""
+        rows = np.pad(balance.rows, (0, -len(balance.rows) % _RUN))
+        rows[::6] *= -1  # Signs that differ keep x*y from adding up where all inputs are positive.
+        columns = np.pad(balance.columns, (0, -len(balance.columns) % self.width)).reshape(
+            -1, STRIP
+        )
+        return np.concatenate([rows, inverse(rows), np.hstack([columns, inverse(columns)]).ravel()])
+
+    def scales_count(self, depth: int, columns: int) -> int:
+        return 2 * (depth + -depth % _RUN + columns + -columns % self.width)
 
     def emit_row(
         self, source: Pointer, scales: Pointer, depth: Value, block: Block, row: Value
@@ -98,10 +63,8 @@ class Pairing(Recoder):
             with code.loop(0, whole, _RUN) as k:
                 body(k, [balanced(k + n) for n in starts])
             with code.when(whole < depth):
-                body(
-                    whole,
-                    [balanced(whole + n, lane + n < (depth - whole).to(INT32)) for n in starts],
-                )
+                rest = (depth - whole).to(INT32)
+                body(whole, [balanced(whole + n, lane + n < rest) for n in starts])
 
         def measure(k: Value, run: list[Value]) -> None:
             for n, (x, following) in enumerate(zip(run, [*run[1:], zero], strict=True)):
@@ -117,7 +80,7 @@ class Pairing(Recoder):
         paired = (lane % 3 == 0).choose(
             pairs[0].value, (lane % 3 == 2).choose(pairs[1].value, pairs[2].value)
         )
-        mean, is_zero = squared / depth.to(FLOAT32), bits.value.folded(Value.__or__) << 1 == 0
+        mean, is_zero = squared / depth.to(FLOAT32), bits.value.folded(operator.or_) << 1 == 0
         exponent = ((mean.bits_as(INT32) >> 23) - 126) >> 1
         shrink = ((127 - exponent) << 23).bits_as(FLOAT32)
 
@@ -139,31 +102,27 @@ class Pairing(Recoder):
 class _Product(Product):
     def emit(self) -> None:
         code, width = self.code, self.kind.width
-        padded = _padded(self.depth, _RUN)
-        self._down, self._across = (
-            self.scales + padded,
-            self.scales + (2 * padded + 2 * self.column),
-        )
+        padded = ceil_divided(self.depth, _RUN) * _RUN
+        self._down = self.scales + padded
+        self._across = self._down + (padded + 2 * self.column)
         self._pairs = code.array(FLOAT32, width)
         self._pairs.store(code.constant(0, FLOAT32, width))
         super().emit()
         with code.loop(0, width, STRIP) as column:
-            pairs, size = (
-                (self._pairs + column).load(STRIP),
-                (self._across + 2 * column).load(STRIP),
-            )
+            pairs = (self._pairs + column).load(STRIP)
+            size = (self._across + 2 * column).load(STRIP)
             with code.loop(0, self.count) as row:
                 place, notes = self.sums + (row * width + column), self.block.notes(row)
                 place.store(((place.load(STRIP) - pairs - notes[0]) * notes[1]).times_plus(size, 0))
 
     @contextmanager
     def recoder(self, column: Value) -> Iterator[Callable[[Value], Sequence[Value]]]:
-        inverse = (self._across + (2 * column + STRIP)).load(STRIP)
+        shrink = (self._across + (2 * column + STRIP)).load(STRIP)
         pairs = self.code.variable(self.code.constant(0, FLOAT32, STRIP))
 
         def recode(first: Value) -> Sequence[Value]:
             cells = [
-                self.panel_floats(first + n, column) * inverse * self._down[first + n]
+                self.panel_floats(first + n, column) * shrink * self._down[first + n]
                 for n in range(3)
             ]
             pairs.value = cells[0].times_plus(cells[1], pairs.value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Protocol
@@ -16,7 +16,7 @@ from partita.backends.cpu.tasks import WORDS, Effort
 from partita.lower.terms import Attend, Map, Nest, Running, Sort, Update
 
 
-class Subroutine(Protocol):
+class Subroutine(Hashable, Protocol):
     """Code that many nests call."""
 
     @property
@@ -47,8 +47,8 @@ def routine(nest: Nest, packed: tuple[tuple[int, matmul.Packed], ...], target: T
             case Map() if matmul.is_tiled(nest):
                 products = matmul.Schedule(evaluator, nest, dict(packed))
                 products.emit()
-                subroutines, workspace = products.subroutines, products.workspace
-                effort = matmul.effort(nest, target)
+                subroutines, effort = products.subroutines, matmul.effort(nest, target)
+                workspace = products.workspace.bytes if products.workspace else 0
             case Attend():
                 schedule = attention.Schedule(evaluator, nest)
                 schedule.emit()

@@ -75,6 +75,10 @@ class Recoder:
         cells = 2 * rows + LANES + math.ceil(depth / cls.chunk_depth()) * rows * CHUNK
         return (4 * cells // CACHE_LINE + 1) * CACHE_LINE
 
+    def scales_count(self, depth: int, columns: int) -> int:
+        """The floats that the method keeps beside each matrix."""
+        return 0
+
     def prepare(
         self, source: Pointer, depth: int, scales: Value, block: Block, row: Value
     ) -> Value:
@@ -100,8 +104,8 @@ class Recoder:
         with module.function(self.name + "_prepare", 6) as code:
             source, depth, scales, start, capacity, row = code.arguments
             block = Block(code.pointer(start), capacity)
-            floats = (code.pointer(address, FLOAT32) for address in (source, scales))
-            code.leave(self.emit_row(*floats, depth, block, row).to(depth.dtype))
+            floats, sizes = code.pointer(source, FLOAT32), code.pointer(scales, FLOAT32)
+            code.leave(self.emit_row(floats, sizes, depth, block, row).to(depth.dtype))
         with module.function(self.name, 8) as code:
             self.product(code).emit()
 

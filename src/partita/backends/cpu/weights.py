@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from partita import stowage
 from partita.backends.cpu import matmul, pairing, recoding
+from partita.backends.cpu.balancing import Balance, balance
 from partita.backends.cpu.halving import Halving
 from partita.backends.cpu.matmul import Packed
 from partita.backends.cpu.target import Target
@@ -59,13 +60,11 @@ class Packing:
             panel[..., : columns.shape[-1]] = columns
         stowage.rest(self.buffer.contents)
 
-    def scales(self) -> Array | None:
-        """Those of `pairing`, for one matrix after another."""
-        columns = self.shape[-1] + -self.shape[-1] % self.width
-        matrices = self.source.reshape(-1, self.depth, self.shape[-1])
-        each = [pairing.scales(matrix, columns) for matrix in matrices]
+    def balances(self) -> list[Balance] | None:
+        """One for each matrix, if all have one."""
+        each = [*map(balance, self.source.reshape(-1, self.depth, self.shape[-1]))]
         stowage.rest(self.buffer.contents)
-        return None if any(one is None for one in each) else np.concatenate(each)  # type: ignore[arg-type]
+        return None if any(one is None for one in each) else cast(list[Balance], each)
 
 
 Recipe: TypeAlias = Buffer | Packing
@@ -134,7 +133,7 @@ class Weights:
         assert products.column is not None
         for dot in products.dots:
             address = part.slots[dot.right.slot]
-            batch = [axis for axis in products.batch if axis in dot.right.axes]
+            batch = products.matrices(dot)
             axes = (*batch, *dot.loops.members, products.column)
             shape = tuple(axis.extent for axis in axes)
             strides = tuple(stride_along(dot.right.offset, axis) for axis in axes)
@@ -166,11 +165,11 @@ class Weights:
             if self._rounds and "avx512bf16" in target.features:
                 return Operand(Packed(stored, Halving(target, stored, width)), packing, None)
             if target.adds_beside_multiplying and pairing.pays(packing.depth, packing.shape[-1]):
-                if (scales := packing.scales()) is not None:
+                if (balances := packing.balances()) is not None:
+                    recoder = pairing.Pairing(target, stored, width)
+                    scales = np.concatenate([*map(recoder.scales, balances)])
                     table = Buffer("constant", FLOAT32, scales.size, scales)
-                    return Operand(
-                        Packed(stored, pairing.Pairing(target, stored, width)), packing, table
-                    )
+                    return Operand(Packed(stored, recoder), packing, table)
         return Operand(Packed(stored, None), packing, None)
 
 

@@ -36,7 +36,7 @@ def suits(node: Node) -> bool:
     weight = contents(node.operands[1])
     if weight is None or weight.dtype != FLOAT32 or weight.shape[2:] != (3, 3):
         return False
-    return min(weight.shape[:2]) >= LEAST_CHANNELS
+    return all(count >= LEAST_CHANNELS for count in weight.shape[:2])
 
 
 def _filters(weight: Array) -> Array:
