@@ -38,7 +38,7 @@ def _fields(message):
 
 def _another(rng, field, fields):
     if field.cpp_type == field.CPPTYPE_STRING:
-        alike = [[*v] if f.is_repeated else [v] for _, f, v in fields if f.name == field.name]
+        alike = [[*v] if f.is_repeated else [v] for _, f, v in fields if f == field]
         if field.name == "op_type" and rng.random() < 0.7:
             return rng.choice(onnx.defs.get_all_schemas()).name
         return rng.choice([*rng.choice(alike), *rng.choice(alike), type(alike[0][0])()])
