@@ -23,7 +23,7 @@ class Balance:
 
 
 def inverse(sizes: Array) -> Array:
-    return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes != 0)  # type: ignore[no-any-return]
+    return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes != 0)
 
 
 def balance(matrix: Array) -> Balance | None:

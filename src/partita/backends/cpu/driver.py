@@ -94,8 +94,8 @@ class _Driver:
             if len(node.shape) > 1:
                 factors = (sym.maximum(size, 1) for size in node.shape)
                 self._sizes.size(sym.product(factors) * node.dtype.itemsize)
-        for number, buffer in enumerate(plan.results):
-            self._outputs[number] = self._take(buffer)
+        for place, buffer in enumerate(plan.results):
+            self._outputs[place] = self._take(buffer)
         code.jump(self._end)
         code.place(self._overflowed)
         self._status.value = (self._status.value > 0).choose(self._status.value, Status.OVERFLOW)

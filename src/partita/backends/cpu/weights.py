@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from partita import stowage
-from partita.backends.cpu import matmul, pairing, recoding
+from partita.backends.cpu import machine, matmul, pairing, recoding
 from partita.backends.cpu.balancing import Balance, balance
 from partita.backends.cpu.halving import Halving
 from partita.backends.cpu.matmul import Packed
@@ -76,6 +76,7 @@ def arrays(recipes: Sequence[Recipe]) -> list[Array]:
     packed = [recipe for recipe in recipes if isinstance(recipe, Packing)]
     sizes = [math.prod(p.packed_shape) * p.stored.itemsize for p in packed]
     padded = [size + -size % ALIGNMENT for size in sizes]
+    machine.make_room(sum(padded))
     block = np.zeros(sum(padded) + ALIGNMENT, np.uint8)
     start, panels = -block.ctypes.data % ALIGNMENT, {}
     for packing, size, step in zip(packed, sizes, padded, strict=True):
