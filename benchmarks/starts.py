@@ -1,4 +1,4 @@
-"""Compile times, first calls and memory. Each figure comes from a new process."""
+"""First calls, each measured in a new process. `deployment` has start-up times and memory."""
 
 import json
 import os
@@ -8,49 +8,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
-from pathlib import Path
+import timeit
 
+import torch
 
-def _tokens(batch, seq):
-    import numpy as np
-
-    ids = np.random.default_rng(0).integers(1000, 30000, (batch, seq))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-
-
-def _seconds(function, *args, **kwargs):
-    start = time.perf_counter()
-    function(*args, **kwargs)
-    return time.perf_counter() - start
-
-
-def _open(engine, path, threads):
-    """A function from inputs by name to results."""
-    if engine == "ONNX Runtime":
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        return partial(onnxruntime.InferenceSession(path, options).run, None)
-    import partita as pt
-
-    model = (pt.load if path.endswith(".partita") else pt.compile)(path, threads=threads)
-    return lambda inputs: model(*inputs.values())
-
-
-def first_answer(engine, path, threads):
-    """Imports included."""
-    return _seconds(lambda: _open(engine, path, threads)(_tokens(1, 9)))
+import partita as pt
+from benchmarks.models import NETWORKS
+from partita import peers
 
 
 def from_module(engine, name, threads):
     """From a module in memory to answers at three shapes."""
-    import torch
-
-    import partita as pt
-    from benchmarks.models import NETWORKS
-
     network = NETWORKS[name]
     module, inputs = network.build(), [network.inputs(dims) for dims in network.sizes]
     torch.set_num_threads(threads)
@@ -67,63 +35,39 @@ def from_module(engine, name, threads):
 
 def new_shape(engine, path, threads):
     """The median time of a first call at a shape, over that of a repeated call."""
-    run = _open(engine, path, threads)
-    run(_tokens(1, 200))
-    inputs = [_tokens(1, seq) for seq in random.Random(0).sample(range(5, 200), 60)]
-    times = [[_seconds(run, each) for _ in range(4)] for each in inputs]
+    is_ours, inputs = engine == "Partita", NETWORKS["minilm"].inputs
+    runner = (
+        peers.partita(pt.compile(path, threads=threads))
+        if is_ours
+        else peers.onnxruntime(path, threads)
+    )
+    runner(*inputs({"batch": 1, "seq": 200}))
+    lengths = random.Random(0).sample(range(5, 200), 60)
+    calls = [runner.prepare(inputs({"batch": 1, "seq": seq})) for seq in lengths]
+    times = [timeit.repeat(call, number=1, repeat=4) for call in calls]
     return statistics.median(first / statistics.median(later) for first, *later in times)
 
 
-def memory(engine, path, threads):
-    """Resident megabytes after 1,000 different shapes: the peak, and at the end."""
-    run = _open(engine, path, threads)
-    shapes = [(batch, seq) for batch in range(1, 200) for seq in range(1, 200 // batch + 1)]
-    for shape in random.Random(0).sample(shapes, 1000):
-        run(_tokens(*shape))
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return [int(status[key].split()[0]) / 1024 for key in ("VmHWM", "VmRSS")]
-
-
-def _in_new_process(function, *args, cache=None):
+def _in_new_process(function, *args):
     with tempfile.TemporaryDirectory() as empty:
-        caches = {"PARTITA_CACHE": cache or empty, "TORCHINDUCTOR_CACHE_DIR": empty}
+        caches = {"PARTITA_CACHE": empty, "TORCHINDUCTOR_CACHE_DIR": empty}
         command = [sys.executable, "-m", "benchmarks.starts", function.__name__, json.dumps(args)]
         done = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
 def table(settings):
-    import partita as pt
-    from benchmarks.models import NETWORKS
-
-    lines = ["| | Partita | Peer |", "|---|--:|--:|"]
-
-    def add(title, form, function, subject, peer="ONNX Runtime", repeats=1):
-        def figure(engine):
-            runs = [
-                _in_new_process(function, engine, subject, settings.threads) for _ in range(repeats)
-            ]
-            return form.format(statistics.median_low(runs))
-
-        lines.append(f"| {title} | {figure('Partita')} | {figure(peer)} ({peer}) |")
-
-    paths = {name: str(NETWORKS[name].onnx_path()) for name in ("minilm", "smollm2")}
-    for name, path in paths.items():
-        add(f"{name}: cold, from ONNX to a first answer", "{:.2f} s", first_answer, path, repeats=3)
-    with tempfile.TemporaryDirectory() as folder:
-        saved = str(Path(folder, "minilm.partita"))
-        pt.compile(paths["minilm"]).save(saved)
-        load = partial(
-            _in_new_process, first_answer, "Partita", saved, settings.threads, cache=folder
+    path = str(NETWORKS["minilm"].onnx_path())
+    lines = ["| MiniLM | Partita | Peer |", "|---|--:|--:|"]
+    for title, unit, function, subject, peer in [
+        ("From a module to answers at three shapes", " s", from_module, "minilm", "Inductor"),
+        ("A first call at a shape, over a repeated one", "x", new_shape, path, "ONNX Runtime"),
+    ]:
+        ours, theirs = (
+            _in_new_process(function, engine, subject, settings.threads)
+            for engine in ("Partita", peer)
         )
-        warm = statistics.median([load() for _ in range(4)][1:])
-    lines.append(f"| minilm: from a saved model and a warm cache | {warm:.2f} s | |")
-    add(
-        "minilm: cold, from a module to three shapes", "{:.1f} s", from_module, "minilm", "Inductor"
-    )
-    add("minilm: a new shape over a repeated one", "{:.2f}x", new_shape, paths["minilm"])
-    for name, path in paths.items():
-        add(f"{name}: memory, peak and last", "{0[0]:.0f} and {0[1]:.0f} MB", memory, path)
+        lines.append(f"| {title} | {ours:.2f}{unit} | {theirs:.2f}{unit} ({peer}) |")
     return "\n".join(lines)
 
 
