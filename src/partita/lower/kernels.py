@@ -13,7 +13,7 @@ from partita.lower import terms
 from partita.lower.groups import Element, Group, Recipe, only_axes
 from partita.lower.loops import CannotCutError, normalised, without_axes
 from partita.lower.plan import Address, Body, Buffer, Kernel, Part
-from partita.lower.products import has_strided_rows, has_tidy_columns, products_of, stride_along
+from partita.lower.products import has_strided_rows, is_tidy, products_of, stride_along
 from partita.lower.routines import Routine
 from partita.lower.storage import Storage
 from partita.lower.terms import (
@@ -228,7 +228,7 @@ class KernelMaker:
                 reason = "strides cannot express this view, and a library reads it"
                 raise MustStoreError(dict.fromkeys(odd, reason))
         products = products_of(nest)
-        if products.dots and not has_tidy_columns(nest, products):
+        if products.dots and not is_tidy(nest, products):
             if (error := self._must_store(MatMul, "its user mixes its rows and columns")).nodes:
                 raise error
         if not all(map(has_strided_rows, products.dots)):

@@ -51,9 +51,10 @@ def has_strided_rows(dot: Dot) -> bool:
     return all(stride_along(dot.left.offset, axis) is not None for axis in dot.loops.members)
 
 
-def has_tidy_columns(nest: Nest, products: Products) -> bool:
-    """Whether the work that follows the products finds a row's columns side by side in memory."""
-    if (column := products.column) is None:
+def is_tidy(nest: Nest, products: Products) -> bool:
+    """Whether the loops keep rows apart from columns, and a row's columns side by side."""
+    strides = (stride_along(d.right.offset, a) for d in products.dots for a in nest.loops.members)
+    if (column := products.column) is None or any(stride is None for stride in strides):
         return False
     operands = {load for dot in products.dots for load in (dot.left, dot.right)}
     loads = (
