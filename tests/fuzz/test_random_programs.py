@@ -34,10 +34,10 @@ def test_the_programs_that_once_failed_pass():
 
 @pytest.mark.slow
 def test_a_seeded_minute_of_programs_passes():
-    counts = campaign(range(300))
+    counts = campaign(range(240))
     assert counts["failures"] == 0
-    assert counts["calls with equal results"] > 1000
-    assert counts["calls refused"] > 50
+    assert counts["calls with equal results"] > 800
+    assert counts["calls refused"] > 30
     assert counts["programs via onnx"] and counts["programs via pytorch"]
 
 

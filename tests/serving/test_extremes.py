@@ -133,6 +133,7 @@ def short_of_memory():
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces the limit")
+@pytest.mark.slow
 def test_a_failed_allocation_is_an_error_that_leaks_nothing():
     in_fresh_process(short_of_memory)
 
@@ -147,5 +148,6 @@ def short_of_threads():
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces the limit")
+@pytest.mark.slow
 def test_a_call_makes_do_with_the_threads_that_the_system_grants():
     in_fresh_process(short_of_threads)

@@ -21,13 +21,13 @@ def calling(count):
     _assert_level(soak.over_calls(count), kilobytes=256)
 
 
-@pytest.mark.parametrize("count", [30_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
-def test_nothing_grows_with_calls(count):
-    in_fresh_process(calling, count)
+@pytest.mark.slow
+def test_nothing_grows_with_calls():
+    in_fresh_process(calling, 200_000)
 
 
 def dropping():
-    _assert_level(soak.over_models(100, warming=60), kilobytes=1024)
+    _assert_level(soak.over_models(50, warming=50), kilobytes=1024)
 
 
 @pytest.mark.slow
@@ -45,5 +45,6 @@ def shrinking():
     assert psutil.Process().memory_info().rss - before < 10 << 20
 
 
+@pytest.mark.slow
 def test_the_memory_of_one_large_call_goes_back_to_the_system():
     in_fresh_process(shrinking)

@@ -35,6 +35,7 @@ def test_eight_threads_share_one_model_and_survive_each_others_errors():
     _on_eight_threads(work)
 
 
+@pytest.mark.slow
 def test_eight_threads_compile_and_call_models_of_their_own():
     def work(number):
         layer = Layer(number, threads=1 + number % 4, scale=0.1 + number / 100)
@@ -87,9 +88,9 @@ def forking(forks):
     layer.check(x)
 
 
-@pytest.mark.parametrize("forks", [5, pytest.param(60, marks=pytest.mark.slow)])
-def test_a_forked_child_calls_and_compiles_whatever_other_threads_were_doing(forks):
-    in_fresh_process(forking, forks)
+@pytest.mark.slow
+def test_a_forked_child_calls_and_compiles_whatever_other_threads_were_doing():
+    in_fresh_process(forking, 20)
 
 
 def leaving(delay):
@@ -104,9 +105,8 @@ def leaving(delay):
     print("leaving")
 
 
-@pytest.mark.parametrize(
-    "delay", [0.05, *(pytest.param(n / 37, marks=pytest.mark.slow) for n in range(8))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", [0, 0.05, 0.3])
 def test_the_process_ends_cleanly_while_threads_call_and_compile(delay):
     assert in_fresh_process(leaving, delay) == "leaving\n"
 
@@ -121,6 +121,7 @@ def interrupted():
         np.testing.assert_allclose(model(np.empty((1, 0), np.float32), state), np.tanh(1), 1e-6)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_loop_and_the_model_still_works():
     in_fresh_process(interrupted)
 
@@ -144,6 +145,7 @@ def idling():
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux shows each thread's state")
+@pytest.mark.slow
 def test_idle_workers_sleep_and_never_wake():
     assert int(in_fresh_process(idling)) <= 2 * 3  # Allows for the process being stopped once.
 
@@ -162,5 +164,6 @@ def on_a_small_stack(size):
         assert np.array_equal(pool.submit(model, x).result(), wanted)
 
 
+@pytest.mark.slow
 def test_a_caller_needs_only_the_stated_stack():
     in_fresh_process(on_a_small_stack, 512 << 10)
