@@ -112,7 +112,7 @@ def compile(
 
     Example: `partita compile encoder.onnx --dim seq=1:512`
     """
-    output, start = output or model.with_name(f"{model.stem}.partita"), time.perf_counter()
+    output, start = output or model.parent / f"{model.stem}.partita", time.perf_counter()
     files.require_writable(output, [".partita"], [model])
     subject = _for_keeping(model, inputs, dim, Options())
     with terminal.progress(f"Writing {output.name}"):
