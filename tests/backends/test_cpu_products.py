@@ -134,3 +134,20 @@ def test_wide_3x3_convolutions_stay_within_their_bound_and_their_windows(padding
         expected = torch.conv2d(x.double(), weight.double(), padding=padding)
         bound = 16 * EPSILON * 128 * 9  # Each norm is about the root of the window's size.
         torch.testing.assert_close(model(x).double(), expected, rtol=0, atol=bound, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_products_are_summed_in_float32(dtype):
+    weight, other = normal(200, 130).astype(dtype), normal(70, 200).astype(dtype)
+
+    def function(x, y):
+        return (x @ weight).to("float32"), (x @ y.mT).to("float32")
+
+    model = pt.jit(function)
+    for rows in (1, 5, 64):
+        x = normal(rows, 200).astype(dtype)
+        for result, right in zip(model(x, other), (weight, other.T), strict=True):
+            expected = x.astype(np.float64) @ right.astype(np.float64)
+            np.testing.assert_allclose(
+                result, expected, rtol=ml_dtypes.finfo(dtype).eps.item(), atol=1e-4
+            )

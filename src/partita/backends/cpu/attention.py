@@ -46,8 +46,8 @@ class Schedule:
             vectors = min(
                 range(vectors, 0, -1), key=lambda n: math.ceil(width / (n * self._lanes)) * (n + 1)
             )
-        self._scorer = Multiplier(target, FLOAT32, _QUERY_VECTORS)
-        self._mixer = Multiplier(target, FLOAT32, vectors)
+        self._scorer = Multiplier(target, FLOAT32, FLOAT32, _QUERY_VECTORS)
+        self._mixer = Multiplier(target, FLOAT32, FLOAT32, vectors)
         self.multipliers = (self._scorer, self._mixer)
         self._block, self._most_width = self._scorer.width, _WIDTH - _WIDTH % self._mixer.width
         self._scores = code.array(FLOAT32, _KEYS * self._block)

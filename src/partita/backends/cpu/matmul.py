@@ -22,7 +22,7 @@ from partita.backends.cpu.tasks import Effort, Odometer, own_units, product
 from partita.backends.cpu.tiles import Multiplier, Span
 from partita.backends.cpu.values import Pointer, Value
 from partita.backends.cpu.workspace import Workspace
-from partita.dtypes import FLOAT32, FLOAT64, INT64, DType
+from partita.dtypes import FLOAT32, FLOAT64, INT64, DType, computed_in
 from partita.lower.nests import linear
 from partita.lower.products import Products, products_of
 from partita.lower.terms import Dot, Map, Nest
@@ -37,7 +37,7 @@ _COST_OF_NARROW_TILES = {1: 2.0, 2: 1.15, 3: 1.03}
 
 def is_tiled(nest: Nest) -> bool:
     products = products_of(nest)
-    has_floats = {dot.dtype for dot in products.dots} in ({FLOAT32}, {FLOAT64})
+    has_floats = {computed_in(dot.dtype) for dot in products.dots} in ({FLOAT32}, {FLOAT64})
     return (
         has_floats
         and products.column is not None
@@ -89,12 +89,14 @@ class Schedule:
         self._products = products = products_of(nest)
         assert products.column is not None
         self._column, dots = products.column, products.dots
+        self._dtype = computed_in(dots[0].dtype)
         forms = {dot: packed[dot.right.slot] for dot in dots if dot.right.slot in packed}
         self._packed = {dot: form.stored for dot, form in forms.items()}
         recoders = {dot: form.recoder for dot, form in forms.items() if form.recoder}
         target, vectors = self._code.target, panel_vectors(products, self._code.target)
         self._multipliers = {
-            d: Multiplier(target, self._packed.get(d, d.dtype), vectors, d in forms) for d in dots
+            d: Multiplier(target, d.dtype, self._packed.get(d, self._dtype), vectors, d in forms)
+            for d in dots
         }
         self.subroutines: list[Multiplier | Recoder] = [
             *self._multipliers.values(),
@@ -129,7 +131,8 @@ class Schedule:
         height = ceil_divided(even_share, tiles.ROWS) * tiles.ROWS
         blocks = ceil_divided(rows, height)
         sums = {
-            dot: code.array(dot.dtype, (self._most_rows + 1) * self._width) for dot in products.dots
+            dot: code.array(self._dtype, (self._most_rows + 1) * self._width)
+            for dot in products.dots
         }
         evaluator.hoist(self._nest.stores, self._nest.loops.members)
         with own_units(code, [*batch, blocks, panels]) as at:
@@ -202,12 +205,12 @@ class Schedule:
         evaluator.nested(outer, [], along_inner)
         if not isinstance(dot.loops.count, int):
             with code.when(done.value == 0), code.loop(0, count) as row:
-                (sums + row * width).store(code.constant(0, dot.dtype).repeated(width))
+                (sums + row * width).store(code.constant(0, self._dtype).repeated(width))
 
     def _panel(self, dot: Dot, depth: Span, columns: Span, done: Value) -> Pointer:
         if dot in self._packed:
             return self._packed_panel(dot, columns) + done * self._width
-        panel = self._code.array(dot.dtype, _UNPACKED_DEPTH * self._width)
+        panel = self._code.array(self._dtype, _UNPACKED_DEPTH * self._width)
         tiles.pack(self._evaluator, dot.right, depth, columns, panel, self._width)
         return panel
 

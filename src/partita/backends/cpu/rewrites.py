@@ -7,7 +7,7 @@ from partita.dtypes import FLOAT32, computed_in
 from partita.graph import Builder, Graph, Node, Rules, rewrite
 from partita.ops.nn.attention import Attention
 from partita.ops.nn.convolution import Convolution
-from partita.ops.primitives import Cast, MatMul
+from partita.ops.primitives import Cast
 
 
 def claims(node: Node) -> bool:
@@ -16,11 +16,11 @@ def claims(node: Node) -> bool:
 
 
 def _is_narrow(node: Node) -> bool:
-    return isinstance(node.op, MatMul | Attention) and node.dtype != computed_in(node.dtype)
+    return isinstance(node.op, Attention) and node.dtype != computed_in(node.dtype)
 
 
 def _widened(builder: Builder, node: Node) -> Node | None:
-    """Tiles read float32, so the operands of a 16-bit product are widened first."""
+    """Attention reads float32, so 16-bit operands are widened first."""
     if not _is_narrow(node):
         return None
     operands = (builder.emit(Cast(FLOAT32), operand) for operand in node.operands)
@@ -38,5 +38,5 @@ def prepared(graph: Graph, precision: str) -> Graph:
     if not any(_is_narrow(node) or isinstance(node.op, Convolution) for node in nodes):
         return graph
     convolve = winograd.convolve if precision == "float32" else _plainly
-    rules: Rules = {MatMul: [_widened], Attention: [_widened], Convolution: [convolve]}
+    rules: Rules = {Attention: [_widened], Convolution: [convolve]}
     return rewrite(graph, rules)

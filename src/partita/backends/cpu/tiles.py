@@ -27,10 +27,11 @@ def most_vectors(target: Target) -> int:
 class Multiplier:
     """A function that multiplies any number of rows by a panel of `vectors` registers' width.
 
-    The panel's elements are stored as `stored`, which may be narrower than the rows' elements.
+    The rows' elements are `given`, and the panel's are `stored`. Either may have only 16 bits.
     """
 
     target: Target
+    given: DType
     stored: DType
     vectors: int
     fetches: bool = False
@@ -46,7 +47,10 @@ class Multiplier:
 
     @property
     def name(self) -> str:
-        return f"partita_multiply_{self.stored}_{self.vectors}" + "_fetching" * self.fetches
+        return (
+            f"partita_multiply_{self.given}_{self.stored}_{self.vectors}"
+            + "_fetching" * self.fetches
+        )
 
     def call(
         self,
@@ -98,7 +102,7 @@ class _Tiles:
         code, kind = self._code, self._kind
         lanes = kind.width // kind.vectors
         rows = [
-            code.pointer(self._rows[first + r], kind.dtype) + self._start for r in range(height)
+            code.pointer(self._rows[first + r], kind.given) + self._start for r in range(height)
         ]
         zero, columns = code.constant(0, kind.dtype, lanes), range(0, kind.width, lanes)
         sums = {(r, c): code.variable(zero) for r in range(height) for c in columns}
@@ -109,7 +113,7 @@ class _Tiles:
                 code.pointer(self._ahead.value).prefetch()
                 self._ahead.value += self._half_stride
             for r, row in enumerate(rows):
-                factor = row[k * self._step].repeated(lanes)
+                factor = elements.decoded(row[k * self._step].repeated(lanes), kind.given)
                 for c in columns:
                     sums[r, c].value = factor.times_plus(panel[c], sums[r, c].value)
         places = {(r, c): self._sums + first * kind.width + (r * kind.width + c) for r, c in sums}

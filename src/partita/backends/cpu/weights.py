@@ -17,7 +17,7 @@ from partita.backends.cpu.balancing import Balance, balance
 from partita.backends.cpu.halving import Halving
 from partita.backends.cpu.matmul import Packed
 from partita.backends.cpu.target import Target
-from partita.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from partita.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, computed_in
 from partita.lower.plan import ALIGNMENT, Buffer, Part
 from partita.lower.products import products_of, stride_along
 from partita.lower.terms import Dot, Load, Map, walk
@@ -62,7 +62,8 @@ class Packing:
 
     def balances(self) -> list[Balance] | None:
         """One for each matrix, if all have one."""
-        each = [*map(balance, self.source.reshape(-1, self.depth, self.shape[-1]))]
+        matrices = self.source.reshape(-1, self.depth, self.shape[-1])
+        each = [balance(matrix.astype(FLOAT32, copy=False)) for matrix in matrices]
         stowage.rest(self.buffer.contents)
         return None if any(one is None for one in each) else cast(list[Balance], each)
 
@@ -162,8 +163,11 @@ class Weights:
 
     def _operand(self, packing: Packing) -> Operand:
         target, stored, width = self._target, packing.stored, packing.width
-        if packing.buffer.dtype == FLOAT32 and width % recoding.STRIP == 0:
-            if self._rounds and "avx512bf16" in target.features:
+        dtype = packing.buffer.dtype
+        if computed_in(dtype) == FLOAT32 and width % recoding.STRIP == 0:
+            if (
+                dtype == BFLOAT16 or (self._rounds and dtype == FLOAT32)
+            ) and "avx512bf16" in target.features:
                 return Operand(Packed(stored, Halving(target, stored, width)), packing, None)
             if target.adds_beside_multiplying and pairing.pays(packing.depth, packing.shape[-1]):
                 if (balances := packing.balances()) is not None:

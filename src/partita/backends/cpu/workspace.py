@@ -85,7 +85,7 @@ class Workspace:
 
     def _dense_row(self, dot: Dot) -> Pointer:
         evaluator, axes = self._evaluator, dot.loops.members
-        if len(axes) == 1 and stride_along(dot.left.offset, axes[0]) == 1:
+        if dot.dtype == FLOAT32 and len(axes) == 1 and stride_along(dot.left.offset, axes[0]) == 1:
             return evaluator.pointer(dot.left, substitute(dot.left.offset, {axes[0]: 0}))
         row = self._at(self._gathered).as_type(FLOAT32)
 
