@@ -169,17 +169,18 @@ def test_a_graph_made_in_inference_mode_serves_outside_it(replays, place):
     assert len(replays) == 1
 
 
-def test_threads_share_a_graph_on_one_stream_and_not_across_streams(replays, place):
+def test_threads_share_a_graph_on_one_stream_and_not_across_streams(replays, hardware, place):
     model = pt.compile(layers, [ROWS], device="cuda")
     streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+    batches = [[torch.randn(3, WIDTH, device=place) for _ in range(4)] for _ in range(4)]
+    hardware.wait()
 
-    def serve(stream):
+    def serve(stream, inputs):
         with torch.cuda.stream(stream):
-            inputs = [torch.randn(3, WIDTH, device=place) for _ in range(4)]
             torch.testing.assert_close(list(map(model, inputs)), list(map(eager, inputs)))
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(serve, streams * 2))
+        list(pool.map(serve, streams * 2, batches))
     assert len(replays) == 10 and len({id(recording) for recording in replays}) == 2
 
 

@@ -4,8 +4,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import partita as pt
+from partita.frontends.pytorch.segments import partition
 
 
 def on_gpu(function):
@@ -111,6 +114,18 @@ def test_torch_compile_and_jit_follow_their_inputs(place):
             torch.testing.assert_close(model(x), module(x))
             torch.testing.assert_close(jitted(x), x @ module[0].weight.T)
     assert [compilation.device for compilation in jitted.compilations] == ["cuda"]
+
+
+def test_torch_compile_takes_a_graph_on_two_devices_and_puts_each_result_on_its_own():
+    def function(x, scale):
+        return x.chunk(2)[1] * scale, scale + 1
+
+    with FakeTensorMode():
+        traced = make_fx(function)(torch.empty(4, device="cuda"), torch.empty(()))
+    segments = []
+    parted = partition(traced, {}, lambda segment: segments.append(segment) or print)
+    moves = parted.graph.find_nodes(op="call_method", target="to")
+    assert len(segments) == 1 and [node.args[1].type for node in moves] == ["cuda", "cpu"]
 
 
 def test_autocast_does_not_reach_the_libraries(place):
