@@ -116,6 +116,7 @@ def _is_left_open(code, operands):
     return (
         (re.search("attention|softmax.*@", code) and not all(is_finite))
         or ("m.conv" in code and not all(is_finite[1:]))
+        or ("m.conv2d" in code and not is_finite[0] and operands[0].isinf().any())
         or (re.search("pool|batch_norm|m.conv", code) and any(0 in x.shape[1:] for x in operands))
     )
 
