@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,3 +14,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def device(request):
     return request.config.getoption("--device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all of PyTorch and JAX again.
