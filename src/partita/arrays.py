@@ -89,16 +89,19 @@ class Arrays:
         if not given or not all(is_torch(value) and value.is_cpu for value in given):
             return shortcut
         torch = sys.modules["torch"]
-        view, wrap = torch.Tensor.numpy, torch.from_numpy
+        view, from_numpy = torch.Tensor.numpy, torch.from_numpy
+
+        def wrap(array: Array) -> Any:
+            return to_torch(array) if array.dtype is BFLOAT16 else from_numpy(array)
 
         def on_tensors(*tensors: Any) -> Any:
-            try:  # PyTorch refuses to convert whatever needs more care.
-                results = shortcut(*map(view, tensors))
-                if type(results) is tuple:
-                    return tuple(map(wrap, results))
-                return results if results is NotImplemented else wrap(results)
-            except (TypeError, RuntimeError):
+            try:
+                arrays = [*map(view, tensors)]
+            except (TypeError, RuntimeError):  # PyTorch refuses whatever needs more care.
                 return NotImplemented
+            if type(results := shortcut(*arrays)) is tuple:
+                return tuple(map(wrap, results))
+            return results if results is NotImplemented else wrap(results)
 
         return on_tensors
 
