@@ -78,3 +78,12 @@ def test_the_default_threads_respect_quotas_and_affinity(tmp_path, monkeypatch, 
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_cores(tmp_path, tmp_path / "cgroup") == 1
+
+
+def test_short_rows_do_not_depend_on_the_number_of_threads():
+    models = [
+        pt.compile(lambda x: pt.softmax(x, 1), [pt.Spec(("n", 100))], threads=n) for n in (1, 3)
+    ]
+    for rows in range(200, 700, 7):
+        x = np.random.default_rng(rows).standard_normal((rows, 100), np.float32)
+        np.testing.assert_array_equal(*(model(x) for model in models))

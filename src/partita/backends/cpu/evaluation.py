@@ -68,10 +68,8 @@ class Evaluator(Sizes):
     ) -> Iterator[None]:
         """In here, a value that depends on `axis` is a vector."""
         mask = None if active is None else first_lanes(self.code, active, count)
-        outer, self.lanes = (
-            self.lanes,
-            Lanes(axis, first, count, active, mask) if count > 1 else None,
-        )
+        outer = self.lanes
+        self.lanes = Lanes(axis, first, count, active, mask) if count > 1 else None
         with self.at({axis: first + self.code.lane_numbers(count) if count > 1 else first}):
             yield
         self.lanes = outer

@@ -62,7 +62,7 @@ def _block(nest: Nest) -> int:
     return 64 if has_inner_loops else _BLOCK
 
 
-def lanes_for(evaluator: Evaluator, nest: Nest) -> int:
+def _lanes_for(evaluator: Evaluator, nest: Nest) -> int:
     """Two registers' worth, so that one chain of instructions fills the other's waits."""
     lanes = evaluator.code.target.lanes(FLOAT32)
     is_wide = any(
@@ -78,7 +78,7 @@ def each_point(
     """Run `body` at this task's share of the nest's points, in vectors where that pays."""
     code, loops = evaluator.code, nest.loops.members
     vector, depth = _vector_axis(nest), shared_depth(nest)
-    lanes = 1 if vector is None else lanes_for(evaluator, nest)
+    lanes = 1 if vector is None else _lanes_for(evaluator, nest)
     is_blocked = vector is not None and depth == len(loops)
     if is_blocked and isinstance(loops[-1].extent, int) and loops[-1].extent <= _block(nest):
         is_blocked, depth = False, depth - 1
@@ -105,9 +105,8 @@ def unrolled(nest: Nest) -> Nest:
         return nest
     *others, last = nest.loops.members
     lines = (linear(term, others[-1]) for term in walk(nest) if isinstance(term, Load))
-    if last.extent not in range(NEAR + 1) or not all(
-        line and line[0] in range(NEAR + 1) for line in lines
-    ):
+    near = range(NEAR + 1)
+    if last.extent not in near or not all(line and line[0] in near for line in lines):
         return nest
     stores = (
         transform(store, partial(substitute, values={last: position}))
@@ -165,13 +164,9 @@ def emit_update(evaluator: Evaluator, nest: Update) -> None:
         evaluator.store(store.target, value)
 
     if nest.along.count != 0:
+        in_order = partial(evaluator.nested, nest.along.members, [store], update)
         with evaluator.not_empty(nest.along.members):
-            each_point(
-                evaluator,
-                nest,
-                [store],
-                lambda: evaluator.nested(nest.along.members, [store], update),
-            )
+            each_point(evaluator, nest, [store], in_order)
 
 
 def _instructions(root: Term) -> Size:
@@ -191,7 +186,7 @@ def _instructions(root: Term) -> Size:
 def effort(nest: Nest) -> Effort:
     vector = _vector_axis(nest)
     along = nest.along.count if isinstance(nest, Running | Update) else 1
-    # In sixteenths of a cycle, which is about what one lane of one instruction costs.
+    # In lanes of instructions, of which a cycle does about 32.
     cost = nest.loops.count * along * _instructions(nest) * (1 if vector is not None else 8)
     for reduction in reductions(nest):
         times = sym.product(axis.extent for axis in reduction.axes)

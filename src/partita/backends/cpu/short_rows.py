@@ -79,8 +79,8 @@ class Schedule:
                 evaluator.at(dict(zip(self._outer, at, strict=False))),
             ):
                 self._first = at[-1] * height
-                self._count = (rows - self._first).at_most(height)
-                with code.either(self._count > _FEW_ROWS) as (many, few):
+                self._count = (rows - self._first).at_most(height).at_least(0)
+                with code.either(rows > _FEW_ROWS) as (many, few):
                     with few, self._each_row():
                         self._store_row()
                     with many, evaluator.scope():
