@@ -44,6 +44,7 @@ MASKS = {
     "padded": (lambda lib, s, pad: s.where(causal(lib, s) & pad, -math.inf), True, True),
     "hidden": (lambda lib, s, pad: s.masked_fill(~causal(lib, s) | ~pad, -math.inf), True, True),
     "finite": (lambda lib, s, pad: s.where(causal(lib, s, past(s)) & pad, LOWEST), True, True),
+    "clamped": (lambda lib, s, pad: (s + (1 - pad.float()) * LOWEST).clamp(LOWEST), False, True),
     "two finite fills": (
         lambda lib, s, pad: s.where(causal(lib, s), LOWEST) + (1 - pad.float()) * LOWEST,
         False,

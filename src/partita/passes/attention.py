@@ -177,9 +177,9 @@ def _diagonal_from_data(builder: Builder, bias: Node) -> Size | None:
     have no such row. On other calls it hides nothing.
     """
     small = bias.operands[0] if isinstance(bias.op, Expand) else bias
-    if function_of(small) != "where":
+    if (parts := _taken_apart(builder, small)) is None or parts[0] != "where":
         return None
-    flags, *values = small.operands
+    flags, *values = parts[1]
     numbers = [sole_value(value) for value in values]
     if 0 not in numbers or None in numbers or not min(numbers) <= _ABSORBING:
         return None
@@ -246,8 +246,10 @@ def _split_causal_flags(
 
 
 def _taken_apart(builder: Builder, node: Node) -> tuple[str, list[Node]] | None:
-    """The function that `node` is, or is an expansion of, and its operands at full size."""
-    small = node.operands[0] if isinstance(node.op, Expand) else node
-    if (function := function_of(small)) is None:
+    """The function that `node` is, perhaps reshaped and expanded, and its operands likewise."""
+    if not isinstance(node.op, Expand | Reshape):
+        function = function_of(node)
+        return None if function is None else (function, list(node.operands))
+    if (parts := _taken_apart(builder, node.operands[0])) is None:
         return None
-    return function, [builder.emit(Expand(node.shape), operand) for operand in small.operands]
+    return parts[0], [builder.emit(node.op, operand) for operand in parts[1]]

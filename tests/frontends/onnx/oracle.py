@@ -29,11 +29,6 @@ def assert_same(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
 
 
-def relative_error(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-
-
 class Pair:
     """One model in both runtimes."""
 

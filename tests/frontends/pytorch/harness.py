@@ -46,8 +46,3 @@ def assert_as_eager(model, eager, *args, **kwargs):
             torch.testing.assert_close(left, right, rtol=1e-4, atol=1e-5, equal_nan=True)
         else:
             assert left == right
-
-
-def relative_error(got, wanted):
-    pairs = zip(pytree.tree_leaves(got), pytree.tree_leaves(wanted), strict=True)
-    return max(float((left - right).abs().max() / right.abs().max()) for left, right in pairs)

@@ -9,6 +9,7 @@ from torch import nn
 
 import partita as pt
 from benchmarks.workloads import WORKLOADS
+from partita.passes import optimise
 from tests.frontends.pytorch.harness import Function, assert_as_eager, randn, specs
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -81,6 +82,28 @@ class Nested(nn.Module):
     def forward(self, x, extras, *, scale=1.0, flip=False, **named):
         y = x * scale + extras["bias"][0] - named["offset"]
         return {"pair": Pair(*y.chunk(2, -1)), "rest": [y.flip(0) if flip else None, x.size(0)]}
+
+
+def test_axes_stay_dynamic_if_pytorch_needs_to_know_that_they_are_not_empty(device):
+    table = randn(16)
+    module = Function(lambda x: x + table[-x.size(0) :] if x.size(0) <= 16 else x)
+    model = pt.compile(module, inputs=[randn(5)], device=device)
+    for n in (1, 2, 9, 16):
+        assert_as_eager(model, module, randn(n))
+    assert len(model.compilations) == 1
+
+
+def test_a_mask_is_seen_to_be_causal_though_its_length_is_another_inputs(device):
+    def attend(x, kept):
+        is_seen = (torch.arange(kept.size(0)) <= torch.arange(x.size(1))[:, None]) & (kept > -1)
+        return F.scaled_dot_product_attention(x, x, x, is_seen)
+
+    module = Function(attend)
+    model = pt.compile(module, inputs=[randn(2, 5, 4), randn(5)], device=device)
+    graph = optimise(model.compilations[0].program.graph, lambda node: True)
+    assert [node.op.diagonal for node in graph.nodes if node.op.name == "attention"] == [0]
+    for length in (7, 1):
+        assert_as_eager(model, module, randn(2, 7, 4), randn(length))
 
 
 def test_nested_and_named_arguments_keep_their_form(device):

@@ -11,7 +11,7 @@ from partita import sym
 from partita.dtypes import BOOL, INT64, DType
 from partita.errors import FormatError, UnsupportedError
 from partita.frontends.onnx.elements import dtype_of
-from partita.frontends.onnx.values import Known, Value, dense, known, sizes_of, tensor_of
+from partita.frontends.onnx.values import Value, known, sizes_of, tensor_of
 from partita.graph import Builder
 from partita.ops.arguments import as_size, normal_dim
 from partita.ops.promotion import cast
@@ -157,7 +157,3 @@ def translates(
         return function
 
     return register
-
-
-def shape_of(value: Value) -> Known:
-    return Known.of(dense(value).sizes)

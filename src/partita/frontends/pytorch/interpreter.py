@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 from partita import sym, trees
 from partita.dtypes import INT64, as_dtype
 from partita.errors import DTypeError, Error, ShapeError, TraceError, UnsupportedError
-from partita.frontends.pytorch import control, memory, numbers, table
+from partita.frontends.pytorch import complex_rules, control, memory, numbers, table
 from partita.frontends.pytorch.decompositions import decompose
 from partita.frontends.pytorch.memory import Cell
 from partita.frontends.pytorch.recorded import Symbols, expression_of, place_of
@@ -25,6 +25,8 @@ from partita.ops.tensor import Tensor, lift
 from partita.sym import say
 
 _PLACES_SHOWN = 3
+# An export may get any size from one of these, if its formula happens to be the same.
+_ON_LAYOUT = (torch.ops.aten.sym_storage_offset.default, torch.ops.aten.sym_stride.int)
 
 
 class UnsupportedOperatorsError(UnsupportedError):
@@ -57,11 +59,22 @@ def contents(value: Any) -> Any:
 
 
 class Interpreter:
-    """With `symbols`, each recorded size is assumed to be the one that we derive. The graph may
-    hold one where Python asked for the other, as PyTorch took them to be equal."""
+    """If it `compares`, each recorded size is assumed to be the one that we derive. The graph may
+    hold one where Python asked for the other, as PyTorch took them to be equal.
 
-    def __init__(self, assumptions: Assumptions, symbols: Symbols | None = None) -> None:
+    Only a whole model may `allow_complex`, as a complex tensor cannot enter or leave a program.
+    """
+
+    def __init__(
+        self,
+        assumptions: Assumptions,
+        symbols: Symbols | None = None,
+        *,
+        compares: bool = True,
+        allow_complex: bool = False,
+    ) -> None:
         self._assumptions, self._symbols = assumptions, symbols
+        self._compares, self._allow_complex = compares, allow_complex
         self._builder = assumptions.builder
         self._unsupported: dict[Node, str] = {}
 
@@ -126,8 +139,13 @@ class Interpreter:
                 return function(*args)
             except TypeError as error:  # Such as `&` on two sizes.
                 raise UnsupportedError("it is not supported on these operands") from error
-        for source in (*node.all_input_nodes, node):
-            table.require_ordinary(source.meta.get("val"))
+        if target in _ON_LAYOUT and self._symbols is not None:
+            if (size := self._symbols.value_of(expression_of(node.meta["val"]))) is not None:
+                return size
+        recorded = [source.meta.get("val") for source in (*node.all_input_nodes, node)]
+        if self._allow_complex and complex_rules.applies(target, recorded):
+            return self._call_on_complex(node, args, kwargs)
+        table.require_ordinary(recorded)
         result = self._compute(node, values, *contents((args, kwargs)))
         if memory.writes_in_place(target):
             args[0].write(result)
@@ -142,7 +160,18 @@ class Interpreter:
             _as_tensors(result, node.meta.get("val")),
         )
 
+    def _call_on_complex(self, node: Node, args: Any, kwargs: Any) -> Any:
+        result = complex_rules.call(Site(self._assumptions, node), *contents((args, kwargs)))
+        result = Cell(result) if isinstance(result, Tensor) else result
+        if memory.may_be_view(node.target):  # A write could not be followed through the pair.
+            for cell in trees.leaves((args[0], result)):
+                if isinstance(cell, Cell):
+                    cell.freeze()
+        return result
+
     def _call_with_bodies(self, node: Node, args: Any) -> Any:
+        if not name_of(node.target).startswith("wrap_"):
+            table.require_ordinary([n.meta.get("val") for n in (*node.all_input_nodes, node)])
         known = len(self._unsupported)
         results = control.call(name_of(node.target), Site(self._assumptions, node), self.run, *args)
         if len(self._unsupported) > known:
@@ -178,7 +207,7 @@ class Interpreter:
                 continue
             if ours.dtype != as_dtype(theirs.dtype):
                 raise UnsupportedError(f"PyTorch's result is {theirs.dtype}, not {ours.dtype}")
-            if self._symbols is not None and not self._unsupported:
+            if self._symbols is not None and self._compares and not self._unsupported:
                 name = self._builder.origin.operator
                 if ours.ndim != theirs.ndim:
                     raise ShapeError(f"{name} was exported with a result of another rank")

@@ -18,6 +18,7 @@ from torch.fx import Node as FxNode
 from torch.fx.node import map_arg
 
 from partita import ops, sym
+from partita.errors import UnsupportedError
 from partita.frontends.pytorch.site import Assumptions
 from partita.graph import Node, Op
 from partita.ops.creation import positions
@@ -114,6 +115,13 @@ class Cell:
         self._tensor = tensor
         self._link: _Link | None = None
         self._changed_copies: list[_Link] = []
+        self._is_frozen = False
+
+    def freeze(self) -> None:
+        """Refuses every later write that might reach this cell's memory."""
+        self._is_frozen = True
+        if self._link is not None:
+            self._link.base.freeze()
 
     def derive(self, tensor: Tensor, node: FxNode, assumptions: Assumptions) -> Cell:
         """A cell for a result of `node`, which may be a view of this one."""
@@ -142,6 +150,8 @@ class Cell:
         return self._tensor
 
     def write(self, contents: Tensor) -> None:
+        if self._is_frozen:
+            raise UnsupportedError("it changes memory that a complex tensor may share")
         self._tensor = expanded(cast(contents, self._tensor.dtype), self._tensor.sizes)
         if (link := self._link) and link.shares:
             link.rely()

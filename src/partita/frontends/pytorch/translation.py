@@ -18,6 +18,7 @@ from partita.dtypes import INT64, Array
 from partita.errors import TraceError, UnsupportedError
 from partita.frontends.outputs import Outputs
 from partita.frontends.pytorch import numbers, table
+from partita.frontends.pytorch.complex_rules import Complex
 from partita.frontends.pytorch.interpreter import Interpreter, contents
 from partita.frontends.pytorch.memory import Cell
 from partita.frontends.pytorch.recorded import Symbols
@@ -70,7 +71,7 @@ class Snapshot:
 
 
 def _identity(tensor: torch.Tensor) -> Any:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg()
 
 
 @dataclass
@@ -210,7 +211,9 @@ class Translator:
 
         before = self._placeholders(program, builder, iter(values), state)
         cells = {name: Cell(x) if isinstance(x, Tensor) else x for name, x in before.items()}
-        interpreter = Interpreter(assumptions, symbols if self._can_export else None)
+        interpreter = Interpreter(
+            assumptions, symbols, compares=self._can_export, allow_complex=True
+        )
         returned = interpreter.translate(program.graph_module, list(cells.values()))
         results = _apply_mutations(program, cells, returned)
 
@@ -247,6 +250,14 @@ class Translator:
     ) -> dict[str, Any]:
         stored = {**program.constants, **program.state_dict}
         constants: dict[int, Node] = {}
+
+        def constant(weight: torch.Tensor, name: Any) -> Tensor:
+            array = self.snapshot.array(weight)
+            if id(array) not in constants:
+                with builder.at(Origin("weight", str(name))):
+                    constants[id(array)] = builder.constant(array)
+            return Tensor(constants[id(array)], builder)
+
         values = {}
         for spec in program.graph_signature.input_specs:
             weight = stored.get(str(spec.target))
@@ -255,11 +266,10 @@ class Translator:
             elif spec.target in state:
                 values[spec.arg.name] = state[spec.target]
             elif isinstance(weight, torch.Tensor) and table.is_ordinary(weight):
-                array = self.snapshot.array(weight)
-                if id(array) not in constants:
-                    with builder.at(Origin("weight", str(spec.target))):
-                        constants[id(array)] = builder.constant(array)
-                values[spec.arg.name] = Tensor(constants[id(array)], builder)
+                values[spec.arg.name] = constant(weight, spec.target)
+            elif isinstance(weight, torch.Tensor) and weight.is_complex():
+                parts = (constant(part, spec.target) for part in (weight.real, weight.imag))
+                values[spec.arg.name] = Complex(*parts)
             else:
                 values[spec.arg.name] = weight  # Each operator that reads it is refused by name.
         return values
@@ -298,13 +308,16 @@ def _apply_mutations(
         elif spec.kind is not OutputKind.TOKEN:
             raise UnsupportedError("the program computes gradients; Partita is for inference")
     for cell, new in changes:
+        if isinstance(cell, Complex):
+            raise UnsupportedError("the program changes a complex buffer")
         cell.write(new)
     return results
 
 
 def detached(result: Any, inputs: Sequence[Cell]) -> Any:
     """An output's value. It is a view of an input only where eager PyTorch's would be."""
-    value = contents(result)
+    if isinstance(value := contents(result), Complex):
+        raise UnsupportedError("the model returns complex numbers; return torch.view_as_real(...)")
     if not isinstance(result, Cell) or result.is_view_of(inputs):
         return value
     base = value.node
