@@ -60,6 +60,7 @@ def test_each_command_has_help_and_refuses_what_is_no_model(partita, command):
     assert f"partita {command} encoder." in partita(command, "--help").text()
     assert "MODEL" in partita(command).error(2)
     assert "must end in .onnx, .pt2 or .partita" in partita(command, "model.bin").error()
+    assert "must end in .onnx, .pt2 or .partita" in partita(command, ".").error()
     assert "missing.onnx" in partita(command, "missing.onnx").error()
     Path("text.onnx").write_text("hello")
     assert "text.onnx" in partita(command, "text.onnx").error()

@@ -101,6 +101,11 @@ def test_sizes_follow_what_the_model_and_the_user_require(tmp_path):
         sampled(path, "n=100").usual()
 
 
+def test_sizes_beyond_any_memory_are_refused(partita, encoder):
+    sizes = ["-d", f"batch={10**17}", "-d", f"seq={10**17}"]
+    assert "no memory can hold" in partita("explain", encoder, *sizes).error()
+
+
 def test_given_inputs_are_kept_and_set_the_other_sizes(encoder):
     samples = sampled(encoder, inputs=["[[5, 6, 7]]"])
     (sizes,) = samples.varied(10)

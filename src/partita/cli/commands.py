@@ -14,7 +14,7 @@ from typer import Argument, Option
 import partita
 from partita.cli import benchmarking, checking, dims, engines, files, terminal
 from partita.cli.samples import Samples
-from partita.cli.subject import Subject
+from partita.cli.subject import Subject, kind_of
 from partita.dtypes import Array
 from partita.errors import ArgumentError, Error, UnsupportedError
 from partita.explain.wording import byte_size, counted
@@ -112,7 +112,8 @@ def compile(
 
     Example: `partita compile encoder.onnx --dim seq=1:512`
     """
-    output, start = output or model.parent / f"{model.stem}.partita", time.perf_counter()
+    kind_of(model)
+    output, start = output or model.with_suffix(".partita"), time.perf_counter()
     files.require_writable(output, [".partita"], [model])
     subject = _for_keeping(model, inputs, dim, Options())
     with terminal.progress(f"Writing {output.name}"):

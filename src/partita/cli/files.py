@@ -127,6 +127,8 @@ def require_writable(path: Path, suffixes: Sequence[str], sources: Sequence[Path
         raise ArgumentError(f"{path} must end in {' or '.join(suffixes)}")
     if not path.parent.is_dir():
         raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"cannot write {path}: it is not a regular file")
     if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
         raise ArgumentError(f"writing {path} would overwrite what is being read")
 

@@ -15,7 +15,7 @@ from partita import sym
 from partita.cli import dims
 from partita.cli.subject import Subject
 from partita.dtypes import BOOL, Array, is_float
-from partita.errors import ArgumentError, ShapeError
+from partita.errors import AllocationError, ArgumentError, ShapeError
 from partita.explain.cuts import nodes_in
 from partita.graph import Check, Graph, Node
 from partita.ops.primitives import Cast, Elementwise, Gather, View
@@ -26,6 +26,7 @@ Sizes = dict[Symbol, int]
 _LADDER = (*range(1, 10), 12, 15, 16, 17, 24, 31, 32, 33, 48, 61, 64, 65, 96, 127, 128, 224, 257)
 _DRAWS, _FARTHEST_STEP = 3000, 256
 _MOST_ELEMENTS = 1 << 24  # Of the largest tensor in a call, unless the smallest call is near it.
+_BEYOND_ANY_MEMORY = 1 << 48  # Where NumPy would not even try.
 _USUAL = ((1, 9), (1, 128), (8, 128))  # For a leading axis, and for any other.
 _DECLARATIONS = ("input", "export")
 
@@ -117,7 +118,8 @@ class Samples:
 
     def _refusal(self) -> Exception:
         if broken := [c for c in self._checks if self._facts.refutes(c.condition)]:
-            return ShapeError(f"the model needs {broken[0]}, which those sizes rule out")
+            needed = sym.show(broken[0].condition)
+            return ShapeError(f"the model needs {needed}, which those sizes rule out")
         return ArgumentError(
             "found no sizes that the model takes; choose them with --dim or inputs"
         )
@@ -166,6 +168,8 @@ class Samples:
         for name, node in self._parameters.items():
             if name not in arrays:
                 shape = tuple(evaluate(size, sizes) for size in node.shape)
+                if math.prod(max(size, 1) for size in shape) > _BEYOND_ANY_MEMORY:
+                    raise AllocationError(f'no memory can hold input "{name}" of shape {shape}')
                 arrays[name] = np.asarray(self._random(node, shape, generator, padded), node.dtype)
         return arrays
 
