@@ -11,6 +11,7 @@ from partita.frontends.pytorch import (
     layer_rules,
     table,
     tensor_rules,
+    transformer_rules,
 )
 
 PAGE = Path(__file__).parents[3] / "docs" / "pytorch.md"
@@ -21,7 +22,7 @@ def current_page():
     groups = {
         "Elements, shapes and indices": tensor_rules.RULES,
         "Layers and random numbers": layer_rules.RULES,
-        "Built from the above": derived_rules.RULES,
+        "Built from the above": derived_rules.RULES | transformer_rules.RULES,
         "On complex numbers": complex_rules.NAMES,
         "Higher-order": control.RULES,
     }

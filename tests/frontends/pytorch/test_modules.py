@@ -84,9 +84,10 @@ class Nested(nn.Module):
         return {"pair": Pair(*y.chunk(2, -1)), "rest": [y.flip(0) if flip else None, x.size(0)]}
 
 
-def test_axes_stay_dynamic_if_pytorch_needs_to_know_that_they_are_not_empty(device):
+@pytest.mark.parametrize("part", [lambda n: slice(-n, None), lambda n: slice(max(0, 1 - n), 1)])
+def test_axes_stay_dynamic_where_a_slice_would_differ_at_size_zero(part, device):
     table = randn(16)
-    module = Function(lambda x: x + table[-x.size(0) :] if x.size(0) <= 16 else x)
+    module = Function(lambda x: x + table[part(x.size(0))])
     model = pt.compile(module, inputs=[randn(5)], device=device)
     for n in (1, 2, 9, 16):
         assert_as_eager(model, module, randn(n))

@@ -39,6 +39,24 @@ def network():
     return nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Dropout(), nn.GLU()).eval()
 
 
+@pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_pytorchs_fused_encoder_layer_is_compiled(settings, compiled):
+    layer = nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, **settings).eval()
+    padding, future = torch.arange(5) > torch.tensor([[4], [2], [1]]), torch.ones(5, 5).triu(1) > 0
+    masks = {"src_key_padding_mask": padding, **({"src_mask": future} if settings else {})}
+    assert_as_eager(compiled(layer), layer, randn(3, 5, 8), **masks)
+
+
+@pytest.mark.parametrize("needs_weights", [True, False])
+def test_pytorchs_fused_attention_is_compiled(needs_weights, compiled):
+    def attend(x, y, *weights):
+        fused = torch._native_multi_head_attention(x, y, y, 8, 2, *weights, None, needs_weights)
+        return fused if needs_weights else fused[0]
+
+    weights = randn(24, 8), randn(24), randn(8, 8), randn(8)
+    assert_as_eager(compiled(attend), attend, randn(3, 5, 8), randn(3, 5, 8).cos(), *weights)
+
+
 def test_one_model_serves_each_batch_and_follows_changes_to_parameters(compiled, models):
     module = network()
     function = compiled(module)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from partita import sym, trees
@@ -87,11 +88,12 @@ class Interpreter:
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        skipped = _assertions_on_layout(module)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 found = admit(operator.attrgetter(node.target)(module), self._builder)
                 values[node] = Cell(found) if isinstance(found, Tensor) else found
-            elif node.op not in ("placeholder", "output"):
+            elif node.op not in ("placeholder", "output") and node not in skipped:
                 values[node] = self._attempt(node, values)
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
@@ -213,6 +215,21 @@ class Interpreter:
                     raise ShapeError(f"{name} was exported with a result of another rank")
                 if self._assumptions.are_known(*sym.variables_of(*ours.sizes)):
                     self._symbols.match([(f"the result of {name}", theirs, ours)])
+
+
+def _assertions_on_layout(module: GraphModule) -> set[Node]:
+    """The nodes that only assert something of strides or offsets that PyTorch could not derive."""
+    found: set[Node] = set()
+    for target in _ON_LAYOUT:
+        for start in module.graph.find_nodes(op="call_function", target=target):
+            reached = [start] if has_free_unbacked_symbols(start.meta.get("val", 0)) else []
+            for node in reached:
+                reached += [user for user in node.users if user not in reached]
+                if node.op == "output" or isinstance(node.meta.get("val"), torch.Tensor):
+                    break
+            else:
+                found.update(reached)
+    return found
 
 
 def _as_tensors(result: Any, recorded: Any) -> Any:

@@ -36,7 +36,7 @@ _EXAMPLE_SIZES = ((32, 32), (2, 1), (8, 0), (840, 0))
 _LEAST_DYNAMIC = (0, 1, 2, math.inf)
 """The least size that stays dynamic. Each is tried in turn until an export serves the call.
 
-PyTorch may fail to see that `x[-n:]` has n elements, for example, unless it knows that n is not 0.
+PyTorch may fail to match the lengths of slices, for example, unless it knows that a size is not 0.
 """
 
 _UNCHANGING = (NoneType, int, float, str, Enum, np.generic, torch.dtype, torch.device)

@@ -19,10 +19,18 @@ import torch
 from partita import trees
 from partita.dtypes import BY_NAME
 from partita.errors import UnsupportedError
-from partita.frontends.pytorch import derived_rules, layer_rules, memory, tensor_rules
+from partita.frontends.pytorch import (
+    derived_rules,
+    layer_rules,
+    memory,
+    tensor_rules,
+    transformer_rules,
+)
 from partita.frontends.pytorch.site import Site
 
-RULES: dict[str, Callable[..., Any]] = tensor_rules.RULES | layer_rules.RULES | derived_rules.RULES
+RULES: dict[str, Callable[..., Any]] = (
+    tensor_rules.RULES | layer_rules.RULES | derived_rules.RULES | transformer_rules.RULES
+)
 
 _UNPREFIXED = ("aten", "partita")
 _NO_EFFECT_ON_VALUES = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
