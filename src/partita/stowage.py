@@ -12,7 +12,8 @@ import mmap
 import os
 import tempfile
 import weakref
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -56,24 +57,38 @@ def bytes_of(array: Array) -> Array:
 
 
 def stow(array: Array) -> Array:
-    """An equal array, which nothing may write. It is `array` if that is small or there is no room.
-
-    The files are in TMPDIR, or else in /var/tmp, because /tmp is often memory itself.
-    """
+    """An equal array that nothing may write: `array` itself if it is small, or there is no room."""
     if array.nbytes < LARGE or 0 in array.strides or array.dtype.hasobject or _mapping_of(array):
         return array
+    stowed = _stowed([bytes_of(array).data], array.nbytes)
+    return array if stowed is None else stowed.view(array.dtype).reshape(array.shape)
+
+
+def read(file: BinaryIO, start: int, size: int) -> Array:
+    """A copy of some of a file's bytes, stowed without ever being in memory all at once."""
+
+    def blocks() -> Iterator[bytes]:
+        file.seek(start)
+        for done in range(0, size, LARGE):
+            if len(block := file.read(wanted := min(LARGE, size - done))) < wanted:
+                raise EOFError("it ends too soon")
+            yield block
+
+    stowed = _stowed(blocks(), size) if size >= LARGE else None
+    return np.frombuffer(bytearray().join(blocks()), np.uint8) if stowed is None else stowed
+
+
+def _stowed(blocks: Iterable[Any], size: int) -> Array | None:
+    """The files are in TMPDIR, or else in /var/tmp, because /tmp is often memory itself."""
     try:
         with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp") as file:
-            file.write(bytes_of(array).data)
+            file.writelines(blocks)
             file.flush()
             access = mmap.PROT_READ | mmap.PROT_WRITE  # PyTorch has no read-only tensors.
-            address = _libc.mmap(None, array.nbytes, access, mmap.MAP_SHARED, file.fileno(), 0)
+            address = _libc.mmap(None, size, access, mmap.MAP_SHARED, file.fileno(), 0)
     except OSError:
-        return array
-    if address == _MAP_FAILED:
-        return array
-    stowed: Array = np.asarray(_Mapping(address, array.nbytes)).view(array.dtype)
-    return stowed.reshape(array.shape)
+        return None
+    return None if address == _MAP_FAILED else np.asarray(_Mapping(address, size))
 
 
 def snapshot(array: Array) -> Array:

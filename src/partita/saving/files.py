@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
@@ -17,6 +20,8 @@ from partita.runtime.files import replacing
 from partita.saving.package import Package, require_version
 
 _FORMAT = "partita"
+_DTYPES = {re.sub("loat|(?<=u)int|nt", "", name).upper(): dtype for name, dtype in BY_NAME.items()}
+"""By safetensors' names for them: BOOL, I8, U8, BF16, F32 and so on."""
 
 
 def write(package: Package, path: Path) -> None:
@@ -40,17 +45,17 @@ def read(path: Path) -> Package:
     """The file's contents are copied, so that nothing depends on it afterwards."""
     _require_safetensors(path)
     try:
-        with safe_open(path, "numpy", backend="pread") as file:
-            metadata = file.metadata() or {}
+        with safe_open(path, "numpy", backend="pread") as header, path.open("rb") as file:
+            metadata = header.metadata() or {}
             if metadata.get("format") != _FORMAT:
                 raise FormatError(f"{path} is a safetensors file, but not a saved Partita model")
             if not re.fullmatch("[1-9][0-9]{0,8}", version := metadata.get("version", "")):
                 raise FormatError(f"{path} is damaged: its format version is {version!r:.60}")
             require_version(int(version), str(path))
-            tensors = {name: _stowed(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            tensors = dict(_tensors(header, file))
     except FormatError:
         raise
-    except (SafetensorError, OSError, ValueError, TypeError, AttributeError) as error:
+    except (SafetensorError, OSError, EOFError, ValueError) as error:
         raise FormatError(f"{path} is truncated or damaged: {error}") from None
     package = Package(int(version), metadata.get("model", ""), tensors)
     if package.checksum() != metadata.get("sha256"):
@@ -58,10 +63,16 @@ def read(path: Path) -> Package:
     return package
 
 
-def _stowed(tensor: Array) -> Array:
-    if tensor.dtype.name not in BY_NAME:
-        raise ValueError(f"a tensor has the dtype {tensor.dtype}")
-    return stowage.stow(tensor)
+def _tensors(header: Any, file: BinaryIO) -> Iterator[tuple[str, Array]]:
+    """The library has checked that the tensors follow the header, and each other, with no gaps."""
+    start = 8 + int.from_bytes(file.read(8), "little")
+    for name in header.offset_keys():
+        entry = header.get_slice(name)
+        if (dtype := _DTYPES.get(entry.get_dtype())) is None:
+            raise ValueError(f"a tensor has the dtype {entry.get_dtype()}")
+        size = math.prod(entry.get_shape()) * dtype.itemsize
+        yield name, stowage.read(file, start, size).view(dtype).reshape(entry.get_shape())
+        start += size
 
 
 def _require_safetensors(path: Path) -> None:
