@@ -8,6 +8,8 @@ import torch
 import partita as pt
 from partita.backends.cuda import driver, gpus, interpreter
 from partita.backends.cuda.kernels import Source
+from partita.dtypes import BY_NAME, category
+from partita.ops.primitives import FUNCTIONS, Cast, Elementwise, Reduce, Scan
 from tests.ops.oracle import Input, agree, cases, constant, each
 
 
@@ -38,6 +40,27 @@ def test_aligned_pieces_are_read_sixteen_bytes_at_a_time_and_others_are_not(asse
 def test_division_and_roots_are_exact_and_keep_subnormals(assembly):
     ptx = assembly(lambda x: x.sqrt() / x, pt.Spec(("n",)))["i32"]
     assert "div.rn.f32" in ptx and "sqrt.rn.f32" in ptx and ".ftz" not in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint64", "bfloat16", "float64"])
+def test_every_primitive_compiles(dtype, assembly):
+    def function(x, y):
+        kind = category(x.dtype)
+        names = [name for name, own in FUNCTIONS.items() if kind in own.categories]
+        operands = {1: [x], 2: [x, y], 3: [x < y, x, y]}
+        results = [
+            first.apply(Elementwise(name), *others)
+            for name in names
+            for first, *others in [operands[FUNCTIONS[name].arity]]
+        ]
+        results += [x.apply(Cast(other)) for other in BY_NAME.values()]
+        for name in {"add", "mul", "minimum", "maximum"}.intersection(names):
+            results += [x.apply(Scan(name, 0)), x.apply(Reduce(name, (0,)))]
+        return sum(result.to("float64") for result in results)
+
+    kernels = assembly(function, *[pt.Spec((5,), dtype)] * 2)
+    assert kernels and all(".target sm_90" in ptx for ptx in kernels.values())
 
 
 def test_declared_bounds_spare_the_kernel_with_64_bit_indices(assembly):
