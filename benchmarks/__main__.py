@@ -30,10 +30,8 @@ def main():
     logging.disable(logging.WARNING)
     from benchmarks import machine, report, starts, suites
 
-    flops, bandwidth = (
-        machine.peak_flops(settings.threads),
-        machine.read_bandwidth(2**30, settings.threads),
-    )
+    flops = machine.peak_flops(settings.threads)
+    bandwidth = machine.read_bandwidth(2**30, settings.threads)
     print(f"{settings.threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s")
     charted = {}
     for name in settings.suites or SUITES:

@@ -38,10 +38,8 @@ def _loops():
 def _floats_per_second(name: str, floats: int, threads: int) -> float:
     loop = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(_loops().address(name))
     count = max(floats // threads // (CHAINS * LANES), 1) * CHAINS * LANES
-    repeats, arrays = (
-        max(2**28 // count, 2),
-        [np.full(count + LANES, 0, FLOAT32) for _ in range(threads)],
-    )
+    repeats = max(2**28 // count, 2)
+    arrays = [np.full(count + LANES, 0, FLOAT32) for _ in range(threads)]
 
     def run(array):
         loop(array.ctypes.data + -array.ctypes.data % 64, count, repeats)

@@ -284,10 +284,8 @@ class Fusion:
                 stored(operands[0], tuple(line.axis for line in recipe.lines))
                 recipe.operands = [Element(positions, index) for positions in operands[1:]]
             case Scatter():
-                recipe.lines, inner_index = (
-                    tuple(map(group.line, node.shape)),
-                    group.index(operands[1].shape),
-                )
+                recipe.lines = tuple(map(group.line, node.shape))
+                inner_index = group.index(operands[1].shape)
                 recipe.loops = Loops(only_axes(inner_index))
                 recipe.operands = [
                     Element(operands[0], index),

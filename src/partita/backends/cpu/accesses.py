@@ -60,10 +60,8 @@ class Lanes:
         """For each lane, one element from each of two to four values."""
         code, stride, count = start.code, len(values), self.count
         first, second, third, fourth = (v.repeated(count) for v in [*values, *values][:4])
-        low, high = (
-            first.shuffled(range(2 * count), second),
-            third.shuffled(range(2 * count), fourth),
-        )
+        low = first.shuffled(range(2 * count), second)
+        high = third.shuffled(range(2 * count), fourth)
         width = count << (stride - 1).bit_length()
         picks = [lane % stride * count + lane // stride % count for lane in range(width)]
         active = count if self.active is None else code.word(self.active).at_most(count)

@@ -200,10 +200,8 @@ class Schedule:
                     evaluator.value(terms.Dot(FLOAT32, depth, nest.query, nest.key))
                 )
                 peak.value = peak.value.at_least(score)
-        shift, total = (
-            self._fold(query, peak.value),
-            code.variable(code.constant(0, FLOAT32, lanes)),
-        )
+        shift = self._fold(query, peak.value)
+        total = code.variable(code.constant(0, FLOAT32, lanes))
         with code.loop(0, keys.count, lanes) as key:
             mask = first_lanes(code, seen - key, lanes)
             weight = mask.choose(exp((row + key).load(lanes, mask) - shift), 0)
@@ -231,17 +229,13 @@ class Schedule:
 
     def _values(self, keys: Span, columns: Span) -> tuple[Pointer, Value | int]:
         """A panel of the values, where they lie if its rows are whole and evenly spaced there."""
-        evaluator, code, value, width = (
-            self._evaluator,
-            self._code,
-            self._nest.value,
-            self._mixer.width,
-        )
-        across, down, extent = (
-            linear(value, columns.axis),
-            linear(value, keys.axis),
-            columns.axis.extent,
-        )
+        evaluator = self._evaluator
+        code = self._code
+        value = self._nest.value
+        width = self._mixer.width
+        across = linear(value, columns.axis)
+        down = linear(value, keys.axis)
+        extent = columns.axis.extent
         if across and across[0] == 1 and down and isinstance(extent, int) and extent % width == 0:
             with evaluator.at({keys.axis: keys.start, columns.axis: columns.start}):
                 return evaluator.pointer(value), evaluator.size(down[0])

@@ -108,21 +108,17 @@ class _Entry:
         code, table, context = self._code, self._table, self._context
         count, reports = table[Table.INPUTS], table[Table.REPORTS]
         self._refuse_if(code.arguments[2] != count + reports)
-        inputs, shapes, outputs = (
-            code.words(count),
-            code.words(count),
-            code.words(table[Table.OUTPUTS]),
-        )
+        inputs = code.words(count)
+        shapes = code.words(count)
+        outputs = code.words(table[Table.OUTPUTS])
         own_report = code.variable(code.words(table[Table.RECORD_WORDS] + 1).address)
         with code.when(reports != 0):
             own_report.value = _fields(code, self._arguments[count])[_Array.DATA]
         report = code.pointer(own_report.value)
         report[0] = Status.MISMATCH
         with code.loop(0, count) as number:
-            array, wanted = (
-                _fields(code, self._arguments[number]),
-                table + (2 * number + Table.TYPES),
-            )
+            array = _fields(code, self._arguments[number])
+            wanted = table + (2 * number + Table.TYPES)
             self._refuse_if(array[_Array.TYPE] != table[Table.ARRAY_TYPE])
             self._refuse_if(
                 (array[_Array.DTYPE] != wanted[0])

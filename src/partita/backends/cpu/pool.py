@@ -136,11 +136,9 @@ def _worker(code: Code, number: Value) -> None:
 
 def _start_workers(code: Code, threads: Value) -> Value:
     """How many threads there are, the caller included, which is fewer if the system refuses."""
-    pool, settings, handle = (
-        _pool(code),
-        code.array(threads.dtype, 16),
-        code.array(threads.dtype, 1),
-    )
+    pool = _pool(code)
+    settings = code.array(threads.dtype, 16)
+    handle = code.array(threads.dtype, 1)
     with code.forever() as enough:
         number = pool[_Pool.STARTED] + 1
         code.jump_if(number >= threads, enough)
@@ -183,10 +181,8 @@ def _share(code: Code, job: Value, tasks: Value, threads: Value) -> None:
     with code.loop(0, threads) as number:
         seat = _seat(code, number)
         seat[_Seat.JOB], seat[_Seat.TASKS], seat[_Seat.THREADS] = job, tasks, threads
-        seat[_Seat.NEXT], seat[_Seat.END] = (
-            tasks * number // threads,
-            tasks * (number + 1) // threads,
-        )
+        seat[_Seat.NEXT] = tasks * number // threads
+        seat[_Seat.END] = tasks * (number + 1) // threads
     with code.loop(1, threads) as number:
         seat = _seat(code, number)
         (seat + _Seat.STATE).change_atomically("xchg", _State.OFFERED)

@@ -124,10 +124,8 @@ class Product:
     def __init__(self, code: Code, kind: Recoder) -> None:
         self.code, self.kind = code, kind
         start, capacity, self.count, panel, self.depth, scales, self.column, sums = code.arguments
-        self.block, self._panel = (
-            Block(code.pointer(start), capacity),
-            code.pointer(panel, kind.stored),
-        )
+        self.block = Block(code.pointer(start), capacity)
+        self._panel = code.pointer(panel, kind.stored)
         self.scales, self.sums = code.pointer(scales, FLOAT32), code.pointer(sums, FLOAT32)
         self._strip = code.array(FLOAT32, CHUNK * STRIP)
         self._tiles = 1 + ceil_divided(self.count - _FIRST_HEIGHT, _HEIGHTS[-1])

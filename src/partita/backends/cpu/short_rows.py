@@ -66,10 +66,8 @@ class Schedule:
     def emit(self) -> None:
         evaluator, code, nest = self._evaluator, self._code, self._nest
         with evaluator.not_empty(nest.loops.members):
-            rows, outer = (
-                evaluator.size(self._axis.extent),
-                [evaluator.extent(a.extent) for a in self._outer],
-            )
+            rows = evaluator.size(self._axis.extent)
+            outer = [evaluator.extent(a.extent) for a in self._outer]
             blocks = ceil_divided(rows, self._lanes)
             if not outer:  # As many for each task.
                 blocks = ceil_divided(blocks, code.arguments[2]) * code.arguments[2]
@@ -150,10 +148,8 @@ class Schedule:
 
     def _reduce(self, reduction: Reduction) -> None:
         code, lanes = self._code, self._lanes
-        partials, combine = (
-            code.array(FLOAT32, lanes * lanes),
-            partial(elements.apply, reduction.combine),
-        )
+        partials = code.array(FLOAT32, lanes * lanes)
+        combine = partial(elements.apply, reduction.combine)
         with self._each_row() as row:
             (partials + row * lanes).store(self._evaluator.partial_reduction(reduction, lanes))
         with code.loop(self._count, lanes) as row:

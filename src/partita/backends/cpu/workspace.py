@@ -34,12 +34,10 @@ class Workspace:
     def __init__(
         self, evaluator: Evaluator, products: Products, recoders: Mapping[Dot, Recoder]
     ) -> None:
-        self._evaluator, self._code, self._products, self.recoders = (
-            evaluator,
-            evaluator.code,
-            products,
-            recoders,
-        )
+        self._evaluator = evaluator
+        self._code = evaluator.code
+        self._products = products
+        self.recoders = recoders
         tile_bytes = sum(
             recoder.block_bytes(ROWS, _depth(dot)) for dot, recoder in recoders.items()
         )
