@@ -145,6 +145,30 @@ def test_thirty_layers_take_no_more_lines_than_five():
     assert [kernel.reads for kernel in many.kernels[:4]] == [("x",), ("x", 1), (2,), (2, 3)]
 
 
+def test_views_pieces_and_sizes_among_the_outputs_are_described():
+    def parts(x):
+        blocks = pt.split(x.exp(), 8)
+        return {"head": x[:, :2], "rest": (x.size(0) + 1, blocks, blocks.map(pt.sum))}
+
+    head, size, pieces, sums = explained(parts).outputs
+    assert (head.name, head.type, head.reads) == ("head", "a view of x", ("x",))
+    assert (size.name, size.type) == ("rest_0", "rows + 1")
+    assert (pieces.type, pieces.reads) == ("pieces of float32[rows, 64] along dim 0", (1,))
+    assert sums.type.startswith("a list of length") and sums.reads
+
+
+def test_a_donated_cache_is_not_copied():
+    def step(cache, x):
+        return pt.cat([cache, x * 2])
+
+    arrays, specs = (floats(5, 64), floats(1, 64)), [pt.Spec(("past", 64)), ROWS]
+    plain, donated = (pt.compile(step, specs, donate=own).explain(*arrays) for own in ((), "cache"))
+    assert (len(plain.copies), len(donated.copies)) == (1, 0)
+    assert donated.inputs[:2] == plain.inputs and donated.sizes == {"past": 5, "rows": 1}
+    assert donated.outputs[0].type == plain.outputs[0].type
+    assert all(cut.is_free for cut in donated.cuts) and "room for cache" in donated.html()
+
+
 def test_a_saved_model_is_explained_like_the_original(tmp_path):
     model = pt.compile(layers(2), inputs=[ROWS])
     model.save(tmp_path / "m.partita")

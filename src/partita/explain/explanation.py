@@ -19,7 +19,7 @@ from partita.explain.dataflow import Dataflow, in_order
 from partita.explain.listing import show_plan
 from partita.explain.outline import Item, outline
 from partita.explain.wording import part_name, printable
-from partita.graph import Check, Constant, Graph, Node, Origin, Read
+from partita.graph import Check, Constant, Graph, Node, Origin, Read, map_sizes
 from partita.lower import terms
 from partita.lower.plan import Kernel, Plan
 from partita.passes import optimise
@@ -35,7 +35,7 @@ from partita.runtime.results import (
     Output,
     SizeOutput,
 )
-from partita.sym import Facts, show, substitute
+from partita.sym import Facts, show, substitute, variables_of
 
 _MOST_RUNS, _FEWEST_RUNS, _SECONDS_TO_SPEND = 101, 3, 0.3
 _KINDS = {
@@ -72,10 +72,11 @@ class Explanation:
         self.is_lowered = executable.plan is not None
         plan = executable.plan or Plan(program.graph, (), (), ())
         graph, flow = plan.graph, Dataflow(plan)
-        self.inputs = [records.Port(n.origin.place, str(n.type)) for n in graph.parameters]
-        self.outputs = list(_outputs(program.output, "", plan, flow))
-        if program.interface and len(names := program.interface.output_names) == len(self.outputs):
-            self.outputs = [replace(o, name=n) for o, n in zip(self.outputs, names, strict=True)]
+        # The graph that runs may take more, such as the room in which a donated input grows.
+        given = program.graph.parameters
+        parameters = *given, *graph.parameters[len(given) :]
+        self.inputs = [records.Port(n.origin.place, str(n.type)) for n in parameters]
+        self.outputs = _outputs(program, plan, flow)
         self.learned = list(_learned(graph))
         self.checks = [
             records.Check(show(c.condition), c.message.text(), c.origin, c.is_guard)
@@ -89,12 +90,12 @@ class Explanation:
         cuts = Cuts(program.graph, plan, flow)
         self.cuts = cuts.outcomes() if self.is_lowered else []
         self.copies = cuts.copies()
-        facts = Facts().given(*(step.condition for step in graph.steps if isinstance(step, Check)))
-        scratch = facts.simplify(plan.scratch_bytes)
-        bound = {} if arrays is None else bind_symbols(graph, arrays)
+        scratch = _facts(graph).simplify(plan.scratch_bytes)
+        sizes = {} if arrays is None else bind_symbols(program.graph, arrays)
+        self.sizes = {symbol.name: size for symbol, size in sizes.items()}
+        bound = {v: self.sizes[v.name] for v in variables_of(scratch) if v.name in self.sizes}
         self.scratch, known = show(scratch), substitute(scratch, bound)
         self.scratch_bytes = known if isinstance(known, int) else None
-        self.sizes = {symbol.name: size for symbol, size in bound.items()}
         self.seconds = sum(seconds.values()) if seconds else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -181,26 +182,40 @@ def _learned(graph: Graph) -> Iterator[records.Learned]:
             yield records.Learned(node.op.symbol.name, origin)
 
 
-def _outputs(output: Output, name: str, plan: Plan, flow: Dataflow) -> Iterator[records.Port]:
+def _facts(graph: Graph) -> Facts:
+    return Facts().given(*(step.condition for step in graph.steps if isinstance(step, Check)))
+
+
+def _outputs(program: Program, plan: Plan, flow: Dataflow) -> list[records.Port]:
+    """In the source's types, since a result that grows in place is no result of the plan."""
+    graph, facts = program.graph, _facts(program.graph)
+
     def made_by(*positions: int) -> tuple[int | str, ...]:
         buffers = (buffer for n, buffer in enumerate(plan.results) if n in positions)
         return in_order(flow.sources_of(*buffers))
 
-    own = name or "output"
-    match output:
-        case ContainerOutput(_, items, keys):
-            for key, item in zip(keys or range(len(items)), items, strict=True):
-                yield from _outputs(item, part_name(name, key), plan, flow)
-        case ArrayOutput("inputs", position):
-            source = plan.graph.parameters[position].origin.place
-            yield records.Port(own, f"a view of {source}", (source,))
-        case ArrayOutput(_, position) | NumberOutput(position):
-            yield records.Port(own, str(plan.graph.results[position].type), made_by(position))
-        case CutOutput(whole, dim):
-            (port,) = _outputs(whole, name, plan, flow)
-            yield records.Port(own, f"pieces of {port.type} along dim {dim}", port.reads)
-        case MappedOutput(count, columns):
-            reads = made_by(*(values for values, _ in columns))
-            yield records.Port(own, f"a list of length {show(count)}", reads)
-        case SizeOutput(value):
-            yield records.Port(own, show(value))
+    def ports(output: Output, name: str) -> Iterator[records.Port]:
+        own = name or "output"
+        match output:
+            case ContainerOutput(_, items, keys):
+                for key, item in zip(keys or range(len(items)), items, strict=True):
+                    yield from ports(item, part_name(name, key))
+            case ArrayOutput("inputs", position):
+                source = graph.parameters[position].origin.place
+                yield records.Port(own, f"a view of {source}", (source,))
+            case ArrayOutput(_, position) | NumberOutput(position):
+                type = map_sizes(graph.results[position].type, facts.simplify)
+                yield records.Port(own, str(type), made_by(position))
+            case CutOutput(whole, dim):
+                (port,) = ports(whole, name)
+                yield records.Port(own, f"pieces of {port.type} along dim {dim}", port.reads)
+            case MappedOutput(count, columns):
+                reads = made_by(*(values for values, _ in columns))
+                yield records.Port(own, f"a list of length {show(count)}", reads)
+            case SizeOutput(value):
+                yield records.Port(own, show(value))
+
+    found, names = list(ports(program.output, "")), program.calls.output_names
+    if len(names) != len(found):
+        return found
+    return [replace(port, name=name) for port, name in zip(found, names, strict=True)]
