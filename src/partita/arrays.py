@@ -41,7 +41,7 @@ def to_host(value: Any) -> Array:
 def to_numpy(value: Any) -> Array:
     if is_torch(value):
         return _from_torch(value)
-    if isinstance(value, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):  # Slow to import.
         raise ArgumentError("a masked array would lose its mask; pass array.filled(value)")
     array = np.asarray(value)
     return array.astype(as_dtype(array.dtype), copy=False)
