@@ -151,6 +151,13 @@ def test_the_variables_move_the_cache_or_turn_it_off(folder, monkeypatch):
         value("a")
 
 
+def test_a_user_without_a_home_gets_no_cache(folder, monkeypatch):
+    for name in ("PARTITA_CACHE", "HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert [value("a"), value("a")] == [False, False]
+
+
 def test_a_folder_that_cannot_be_written_is_no_error(folder):
     folder.write_text("a file where the folder should be")
     assert_same(lookup()(np.arange(2)), TABLE[:2] @ WEIGHT, 1e-4)

@@ -46,7 +46,10 @@ def folder() -> Path | None:
     setting = os.environ.get("PARTITA_CACHE")
     if setting == "off":
         return None
-    return Path(setting).expanduser() if setting else platformdirs.user_cache_path("partita")
+    try:
+        return Path(setting).expanduser() if setting else platformdirs.user_cache_path("partita")
+    except RuntimeError:  # The user has no home, as may happen in a container.
+        return None
 
 
 def _capacity() -> int:
