@@ -67,6 +67,9 @@ class _Torch:
 
     group_norm = staticmethod(torch.group_norm)  # The functional one has a check for training.
 
+    def slice_scatter(self, x, *others):
+        return x.contiguous().slice_scatter(*others)  # It would keep an overlap of x's elements.
+
     def to(self, x, dtype):
         return x.to(getattr(torch, dtype))
 
@@ -121,25 +124,35 @@ def _is_left_open(code, operands):
     )
 
 
-def expected(program, values, shake=lambda x: x):
+def _partial_sums(code, operands, result):
+    """How large the sums inside a fold may be, which are rounded before they cancel."""
+    if ".fold(" not in code or not result.numel():
+        return 0
+    sizes = (x.double().nan_to_num(0, 0, 0).abs().sum() for x in operands.values())
+    return max(sizes) / result.numel()
+
+
+def expected(program, values, shake=None):
     """The results, or the error with which PyTorch refuses."""
     values = dict(values)
     for name, step in program.steps.items():
-        rounded = shake if step.rounds else lambda x: x
+        rounded = shake if shake and step.rounds else lambda x, least=0: x
         operands = {name: rounded(values[name]) for name in NAME.findall(step.code)}
         if _is_left_open(step.code, list(operands.values())):
             raise NoVerdictError
         try:
             result = value_of(step.code, operands)
         except REFUSALS as error:
-            if re.search("not implemented for|[Nn]on-empty|non-zero|0 dim batch", str(error)):
+            if re.search(
+                "not implemented for|[Nn]on-empty|non-zero|0 dim batch|Only zero batch", str(error)
+            ):
                 raise NoVerdictError from error
             return error
         if step.rounds and result.is_floating_point():
             finite = result.nan_to_num(0, 0, 0).abs()
             if (finite > torch.finfo(result.dtype).max ** 0.9).any():
                 raise NoVerdictError  # Whether it overflows depends on the order of the work.
-        values[name] = rounded(result)
+        values[name] = rounded(result, _partial_sums(step.code, operands, result))
     return tuple(values[name] for name in program.results)
 
 
@@ -151,11 +164,11 @@ def _last_place(program, dtype):
 def _shaker(program, seed):
     generator = torch.Generator().manual_seed(seed)
 
-    def shake(x):
+    def shake(x, least=0):
         if not x.is_floating_point():
             return x
         noise = torch.randn(x.shape, generator=generator, dtype=torch.float64)
-        scale = x.double().nan_to_num(0, 0, 0).abs() + 0.25
+        scale = x.double().nan_to_num(0, 0, 0).abs() + 0.25 + least
         return (x.double() + noise * scale * _last_place(program, x.dtype)).to(x.dtype)
 
     return shake

@@ -1,13 +1,24 @@
 """The ONNX importer takes damaged models without a crash or an error of another kind."""
 
+import onnx
 import pytest
 
 from tests.fuzz import mutations
+from tests.fuzz.campaign import Sandbox
 
 
 @pytest.mark.slow
 def test_the_models_run_before_they_are_damaged():
     assert {mutations.outcome(model) for model in mutations.originals()} == {"ran"}
+
+
+@pytest.mark.slow
+def test_a_huge_stride_is_not_walked_while_compiling():
+    model = onnx.ModelProto()
+    model.CopyFrom(next(m for m in mutations.originals() if m.graph.name == "spread"))
+    model.graph.node[0].attribute[0].ints[1] = 2**45
+    with Sandbox() as sandbox:
+        assert sandbox.run(mutations.outcome, model) == "refused by each call"
 
 
 @pytest.mark.slow
