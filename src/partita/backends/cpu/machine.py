@@ -81,12 +81,18 @@ def _prepared(text: str, target: Target, optimise: bool) -> Iterator[tuple[Any, 
             parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
             parsed.verify()
             if optimise:
-                with llvm.create_new_module_pass_manager() as passes:
-                    passes.add_sroa_pass()
-                    passes.add_instruction_combine_pass()
-                    passes.add_simplify_cfg_pass()
-                    passes.run(parsed, _pass_builder(machine))
+                _passes().run(parsed, _pass_builder(machine))
             yield parsed, machine
+
+
+@cache
+def _passes() -> Any:
+    """One for the process, as llvmlite never frees a pass manager."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 def _pass_builder(machine: Any) -> Any:

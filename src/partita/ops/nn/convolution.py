@@ -164,9 +164,11 @@ def _phases(window: Window, size: int) -> list[_Phases]:
         shift, phase = divmod(tap * window.dilation, window.stride)
         reached[phase] = (tap - phase, len(range(tap, size, step)), shift)
     runs = []
-    for key, members in itertools.groupby(range(window.stride), reached.get):
-        (offset, taps, shift), run = key or (0, 0, 0), list(members)
-        runs.append(_Phases(len(run), run[0] + offset, taps, shift))
+    # The stride may be huge, so the phases that no tap reaches are not visited one by one.
+    edges = sorted({0, window.stride, *reached, *(phase + 1 for phase in reached)})
+    for key, spans in itertools.groupby(itertools.pairwise(edges), lambda s: reached.get(s[0])):
+        (offset, taps, shift), run = key or (0, 0, 0), list(spans)
+        runs.append(_Phases(run[-1][1] - run[0][0], run[0][0] + offset, taps, shift))
     return runs
 
 
