@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-gpu-code lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,12 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m slow
+
+# With no GPU: Triton's interpreter runs each kernel, which is also compiled for sm_90.
+test-gpu-code: $(VENV)/.test
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest -q -n auto -p tests.backends.cuda.sm90 --device=cuda \
+		tests/backends/test_conformance.py tests/ops/cutting/test_recorded_sizes.py \
+		tests/ops/cutting/test_known_faults.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check
