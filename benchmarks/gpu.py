@@ -103,9 +103,13 @@ class Subject:
         engines = {"Partita": self.model, "eager": self.module}
         for name, mode in MODES.items():
             if time.monotonic() < deadline:
-                engines[name] = torch.compile(self.module, dynamic=True, mode=mode)
-                for _, inputs in reversed(self.calls * 3):  # It compiles, warms up and records.
-                    engines[name](*inputs)
+                peer = torch.compile(self.module, dynamic=True, mode=mode)
+                try:
+                    for _, inputs in reversed(self.calls * 3):  # It compiles, warms up and records.
+                        peer(*inputs)
+                    engines[name] = peer
+                except Exception as error:  # A peer's failure should not cost the other rows.
+                    print(f"{name} failed on {self.name}: {error!r:.300}", file=sys.stderr)
         for dims, inputs in self.calls:
             jobs = {name: self.job(engine, inputs) for name, engine in engines.items()}
             moved = sum(x.nbytes for x in (*inputs, *tree_leaves(self.module(*inputs))))
@@ -130,7 +134,7 @@ def print_table(subjects, seconds, deadline):
         for dims, times in subject.rows(seconds, deadline):
             ratio = min(times[name] for name in ENGINES[1:] if name in times) / times["Partita"]
             ratios += [ratio] * all(name in times for name in ENGINES)
-            cells = [f"{times[n] * 1e6:.1f}" if n in times else "out of time" for n in ENGINES]
+            cells = [f"{times[n] * 1e6:.1f}" if n in times else "not run" for n in ENGINES]
             sizes = " ".join(f"{name}={size}" for name, size in dims.items())
             share = f"{times['copy'] / times['Partita']:.0%}"
             row = (subject.name, sizes, *cells, f"{ratio:.2f}", share)
