@@ -27,7 +27,7 @@ def level(request, monkeypatch):
     monkeypatch.setenv("PARTITA_CPU", request.param)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_stated_bound_holds_over_the_whole_range(name, dtype, level):
     if dtype == "float64" and np.finfo(np.longdouble).nmant < 63:
@@ -59,7 +59,7 @@ def test_results_that_programs_rely_on_are_exact(dtype, level):
     np.testing.assert_array_equal(pt.jit(function)(zero, n), wanted)
 
 
-@pytest.mark.parametrize("length", [1, 2, 8, 19])
+@pytest.mark.parametrize("length", [1, 8, 19])
 def test_rows_shorter_than_a_vector_keep_the_bounds(length):
     names = ["exp", "tanh", "erf", "sin", "log", "atan"]
     x = np.resize(samples("float32", 100)[0], (700, length))

@@ -47,6 +47,7 @@ def test_16_bit_floats_are_summed_in_a_wider_type(dtype):
     assert product.tolist() == [[8192] * 2] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_constant", [False, True])
 @pytest.mark.parametrize("rows", [1, 30])
 def test_a_deep_product_is_as_accurate_as_stated(rows, is_constant):

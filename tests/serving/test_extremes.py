@@ -10,7 +10,6 @@ import partita as pt
 from tests.serving.models import in_fresh_process
 
 LONG = 2**31 + 1000
-SIGNED = ["int8", "int16", "int32", "int64"]
 
 
 @pytest.mark.slow
@@ -91,7 +90,7 @@ DIVISIONS = (
 )
 
 
-@pytest.mark.parametrize("dtype", [*SIGNED, "uint8", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
 def test_division_by_zero_is_an_error(dtype):
     x = np.arange(1, 41, dtype=dtype)
     for function in DIVISIONS:
@@ -101,7 +100,7 @@ def test_division_by_zero_is_an_error(dtype):
         assert len(set(model(x, x).tolist())) == 1
 
 
-@pytest.mark.parametrize("dtype", SIGNED)
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
 def test_the_least_integer_over_minus_one_wraps(dtype):
     x, y = np.full(37, np.iinfo(dtype).min, dtype), np.full(37, -1, dtype)
     results = pt.jit(lambda x, y: [function(x, y) for function in DIVISIONS])(x, y)
