@@ -14,10 +14,11 @@ class _Interning(type):
         instance = _instances.get(key)
         if instance is None:
             with _lock:
-                instance = object.__new__(cls)  # type: ignore[arg-type]
-                vars(instance)["fields"] = fields
-                instance.__init__(*fields)
-                instance = _instances.setdefault(key, instance)
+                kind: Any = cls
+                new = kind.__new__(kind)
+                vars(new)["fields"] = fields
+                new.__init__(*fields)
+                instance = _instances.setdefault(key, new)
         return instance
 
 

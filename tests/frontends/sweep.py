@@ -58,7 +58,7 @@ def padded_tokens(batch, length):
     random = np.random.default_rng([batch, length])
     lengths = random.integers(1, length + 1, (batch, 1))
     return {
-        "input_ids": random.integers(1000, 30000, (batch, length)),
+        "input_ids": random.integers(1000, 28000, (batch, length)),
         "attention_mask": (np.arange(length) < lengths).astype(np.int64),
         "token_type_ids": random.integers(0, 2, (batch, length)),
     }

@@ -84,7 +84,10 @@ def _tensor(data_file: Callable[[str], Path], tensor: onnx.TensorProto) -> Array
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        file = data_file(location)
+        try:
+            file = data_file(location)
+        except FormatError as error:
+            raise FormatError(f"{subject} is stored in {error}") from None
         subject, folder = f'{subject} in the data file "{location}"', str(file.parent)
         tensor = onnx.TensorProto(
             name=tensor.name,
@@ -108,7 +111,7 @@ def _tensor(data_file: Callable[[str], Path], tensor: onnx.TensorProto) -> Array
 
 def _data_file(model: Path | None, location: str) -> Path:
     """The file that `location` names, with links resolved. It must lie in the model's folder."""
-    stored = f'weights are stored in the data file "{location}"'
+    stored = f'the data file "{location}"'
     if model is None:
         raise FormatError(f"{stored}; pass the model's path, so that it can be found")
     try:

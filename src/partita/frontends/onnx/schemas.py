@@ -71,7 +71,7 @@ def schema_of(domain: str, operator: str, opset: int) -> Schema | None:
         own.since_version,
         inputs,
         {formal.name: position for position, formal in enumerate(inputs)},
-        {a.name: int(a.type) for a in attributes},
+        {a.name: a.type.value for a in attributes},
         frozenset(a.name for a in attributes if a.required),
         {a.name: Parser().attribute(a.default_value) for a in attributes if a.default_value.type},
     )

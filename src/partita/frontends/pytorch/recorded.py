@@ -13,13 +13,12 @@ import torch
 from torch.fx import Node
 from torch.utils._sympy.printers import PythonPrinter
 
-import partita
-from partita import sym
+from partita import errors, sym
 from partita.frontends.pytorch import numbers
 from partita.ops.tensor import Tensor, plain
 from partita.sym import Condition, Message, say
 
-_LIBRARIES = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (torch, partita))
+_LIBRARIES = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (torch, errors))
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
