@@ -63,7 +63,9 @@ class HostSizes(Text):
     def _expression(self, size: Symbolic) -> str:
         match size:
             case Sum(items):
-                terms = ((*atoms, *[n] * (n != 1 or not atoms)) for atoms, n in items)
+                terms: list[Shape] = [
+                    atoms if atoms and n == 1 else (*atoms, n) for atoms, n in items
+                ]
                 return " + ".join(" * ".join(map(self.size, term)) for term in terms)
             case FloorDiv(dividend, int(divisor)):
                 return f"{self.size(dividend)} // {divisor}"
