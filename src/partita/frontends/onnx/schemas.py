@@ -65,13 +65,13 @@ def schema_of(domain: str, operator: str, opset: int) -> Schema | None:
         )
         for formal in own.inputs
     )
-    attributes = own.attributes.values()
+    attributes: Any = own.attributes.values()
     return Schema(
         own,
         own.since_version,
         inputs,
         {formal.name: position for position, formal in enumerate(inputs)},
-        {a.name: a.type.value for a in attributes},
+        {a.name: int(a.type) for a in attributes},
         frozenset(a.name for a in attributes if a.required),
         {a.name: Parser().attribute(a.default_value) for a in attributes if a.default_value.type},
     )
