@@ -98,6 +98,7 @@ def decoding(settings):
     compile = partial(pt.compile, module, [*network.specs.values()], threads=threads)
     ours = {"donated": peers.partita(compile(donate="cache")), "copied": peers.partita(compile())}
     runners = ours | rows.rivals(module, path, threads)
+    del runners["Inductor"]  # It takes many minutes to compile, and `networks` shows it far behind.
 
     def decode(runner, token, *cache):
         for _ in range(DECODED_TOKENS):
