@@ -64,7 +64,7 @@ def measure(name, module, inputs, ours, theirs, settings, tolerance=1e-4):
 
 
 def timed(name, size, jobs, ours, settings, least=None):
-    times = {k: t.median for k, t in peers.time_in_turns(jobs, settings.seconds, rounds=3).items()}
+    times = {k: t.median for k, t in peers.time_in_turns(jobs, settings.seconds, rounds=7).items()}
     own = {key: times.pop(key) for key in ours}
     return Row(name, size, own, times, least)
 
