@@ -23,7 +23,8 @@ def _prepare():
     room = psutil.Process().memory_info().vms + _SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
     torch.set_num_threads(1)
-    torch.backends.mkldnn.enabled = False  # Its kernels differ on infinities.
+    torch.backends.mkldnn.enabled = False  # The kernels of these two spread NaN.
+    torch.backends.nnpack.set_flags(False)
 
 
 def _limited(function, *args):

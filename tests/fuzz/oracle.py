@@ -94,7 +94,10 @@ EAGER, EXPORTED = _Eager(), _Torch()
 def value_of(code, operands):
     """One step's tensor. A step that may be huge is tried first on tensors with no contents."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        if max(x.numel() for x in operands.values()) > 4000 and "lambda" not in code:
+        if (
+            max(x.numel() or 4 * max(x.shape) ** 2 for x in operands.values()) > 4000
+            and "lambda" not in code
+        ):
             _refuse_if_huge(code, operands)
         result = evaluate(code, {"m": EAGER, **operands})
     if max(result.numel(), *result.shape, 0) > MOST_ELEMENTS:
@@ -143,6 +146,8 @@ def expected(program, values, shake=None):
         try:
             result = value_of(step.code, operands)
         except REFUSALS as error:
+            if "allocate memory" in str(error):
+                raise TooLargeError from error
             if re.search(
                 "not implemented for|[Nn]on-empty|non-zero|0 dim batch|Only zero batch", str(error)
             ):
