@@ -29,7 +29,8 @@ class Usage:
     @classmethod
     def now(cls, *watched):
         _empty_bounded_caches()
-        gc.collect()
+        while gc.collect():  # Interned values go one layer at a time.
+            pass
         process, shared = psutil.Process(), (np.dtype("float32"), np.dtype("int64"), NotImplemented)
         return cls(
             process.memory_info().rss >> 10,
