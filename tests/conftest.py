@@ -18,3 +18,7 @@ def device(request):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection walks all of PyTorch and JAX again.
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
