@@ -19,7 +19,9 @@ from tests.serving.models import WIDTH, Layer, rows
 
 @dataclass(frozen=True)
 class Usage:
-    kilobytes: int
+    resident_kilobytes: int
+    heap_kilobytes: int
+    """What `malloc` has handed out. Resident memory also moves by a megabyte with fragmentation."""
     objects: int
     references: int
     threads: int
@@ -34,6 +36,7 @@ class Usage:
         process, shared = psutil.Process(), (np.dtype("float32"), np.dtype("int64"), NotImplemented)
         return cls(
             process.memory_info().rss >> 10,
+            psutil.heap_info().heap_used >> 10,
             len(gc.get_objects()),
             sum(map(sys.getrefcount, (*shared, np.ndarray, *watched))),
             process.num_threads(),

@@ -1,7 +1,5 @@
 """Memory, references and threads stay level."""
 
-from dataclasses import replace
-
 import numpy as np
 import psutil
 import pytest
@@ -12,13 +10,13 @@ from tests.serving.models import in_fresh_process
 
 
 def _assert_level(growth, kilobytes):
-    assert growth.kilobytes < kilobytes, growth
+    assert growth.heap_kilobytes < kilobytes and growth.resident_kilobytes < 4096, growth
     assert growth.objects < 10 and growth.mappings < 10, growth
-    assert replace(growth, kilobytes=0, objects=0, mappings=0) == soak.Usage(*[0] * 6), growth
+    assert (growth.references, growth.threads, growth.files) == (0, 0, 0), growth
 
 
 def calling(count):
-    _assert_level(soak.over_calls(count), kilobytes=256)
+    _assert_level(soak.over_calls(count), kilobytes=64)
 
 
 @pytest.mark.slow
@@ -27,7 +25,7 @@ def test_nothing_grows_with_calls():
 
 
 def dropping():
-    _assert_level(soak.over_models(50, warming=50), kilobytes=1024)
+    _assert_level(soak.over_models(50, warming=50), kilobytes=200)
 
 
 @pytest.mark.slow
