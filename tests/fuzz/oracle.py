@@ -162,7 +162,10 @@ def expected(program, values, shake=None):
 
 
 def _last_place(program, dtype):
-    is_lowered = dtype == torch.float32 and "precision" in program.settings
+    """A loop's body may round to 16 bits and still give a wider result."""
+    is_lowered = (dtype == torch.float32 and "precision" in program.settings) or any(
+        re.search("lambda.*float16'", step.code) for step in program.steps.values()
+    )
     return torch.finfo(torch.bfloat16 if is_lowered else dtype).eps
 
 
