@@ -88,10 +88,7 @@ def _growing(graph: Graph, growths: Sequence[_Growth]) -> Graph:
     """
     builder = Builder(share=True)
     replay, stubs = Replay(builder), {growth.input for growth in growths}
-    symbols = sym.variables_of(*(size for node in graph.parameters for size in node.shape))
-    for symbol in sorted(symbols, key=lambda symbol: symbol.order):
-        replay.symbols[symbol] = builder.symbol(symbol.name)
-    types = [replay.sizes(node.type) for node in graph.parameters]
+    types = replay.input_types(graph)
     arguments = [
         builder.parameter(
             node.origin.place, TensorType((*t.shape, 0), t.dtype) if n in stubs else t

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from partita.errors import FormatError
 from partita.graph.builder import Builder, Rules
 from partita.graph.control import Iteration, Part, branch, loop
-from partita.graph.ir import Check, Graph, Node, map_sizes
+from partita.graph.ir import Check, Graph, Node, TensorType, map_sizes
 from partita.graph.prune import prune
 from partita.graph.structure import Branch, Loop, Read, Result
 from partita.sym import Size, Symbol, Variable, substitute, variables_of
@@ -31,11 +31,7 @@ def rewrite(graph: Graph, rules: Rules | None = None, edits: Edits | None = None
     """`graph` under rules and edits, with constants folded, equal nodes shared, dead ones gone."""
     builder = Builder(share=True, rules=rules)
     replay = Replay(builder, edits)
-    symbols = variables_of(*(size for node in graph.parameters for size in node.shape))
-    for symbol in sorted(symbols, key=lambda symbol: symbol.order):
-        replay.symbols[symbol] = builder.symbol(symbol.name)
-    arguments = [builder.parameter(n.origin.place, replay.sizes(n.type)) for n in graph.parameters]
-    results = replay.run(graph, arguments)
+    results = replay.run(graph, replay.parameters(graph))
     return prune(builder.finish(results, replay.sizes(graph.sizes)))
 
 
@@ -59,6 +55,17 @@ class Replay:
         self.nodes: dict[Node, Node] = {}
         self.symbols: dict[Variable, Size] = {}
         self._results: dict[Node, list[Node]] = {}
+
+    def input_types(self, graph: Graph) -> list[TensorType]:
+        """Of a whole program's parameters, under new symbols that keep their names and order."""
+        symbols = variables_of(*(size for node in graph.parameters for size in node.shape))
+        for symbol in sorted(symbols, key=lambda symbol: symbol.order):
+            self.symbols[symbol] = self.builder.symbol(symbol.name)
+        return [self.sizes(node.type) for node in graph.parameters]
+
+    def parameters(self, graph: Graph) -> list[Node]:
+        pairs = zip(graph.parameters, self.input_types(graph), strict=True)
+        return [self.builder.parameter(node.origin.place, type) for node, type in pairs]
 
     def sizes(self, value: T) -> T:
         return map_sizes(value, self._renamed)

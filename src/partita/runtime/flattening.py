@@ -11,7 +11,7 @@ import numpy as np
 from partita import sym, trees
 from partita.dtypes import BOOL
 from partita.errors import UnsupportedError
-from partita.graph import Builder, Node, Origin, SizeValue, inline, map_sizes, prune
+from partita.graph import Builder, Node, Origin, Replay, SizeValue, map_sizes, prune
 from partita.ops.primitives import Cast, Narrow, Reshape
 from partita.partition import Partition
 from partita.runtime.program import Program
@@ -48,15 +48,10 @@ def output_names(program: Program) -> list[str]:
 class _Flattener:
     def __init__(self, program: Program) -> None:
         graph, self.builder = program.graph, Builder(share=True)
-        axes = sym.variables_of(*(size for node in graph.parameters for size in node.shape))
-        symbols = {s: self.builder.symbol(s.name) for s in sorted(axes, key=lambda s: s.order)}
-        inputs = [
-            self.builder.parameter(node.origin.place, _substituted(node.type, symbols))
-            for node in graph.parameters
-        ]
-        self.given, sizes = inline(self.builder, graph, inputs, symbols)
+        replay = Replay(self.builder)
+        self.given = replay.run(graph, replay.parameters(graph))
         self.builder.origin = Origin("output")
-        self._sizes = dict(zip(program.symbols, sizes, strict=True))
+        self._sizes = dict(zip(program.symbols, replay.sizes(graph.sizes), strict=True))
         self.results: list[Node] = []
 
     def result(self, node: Node) -> ArrayOutput:
