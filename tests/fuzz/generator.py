@@ -126,6 +126,10 @@ class Generator:
         dtype = dtype or (x.dtype if self.chance(0.9) else self.one_of(*DTYPES))
         return self.weight(axes[self.one_of(0, 0, 1, 2) :], dtype)
 
+    @property
+    def is_in_loop(self):
+        return self._depth > 0
+
     def body(self, first_piece):
         """A parameter's name, and an expression of it, for a loop."""
         self.require(self._depth < 2)

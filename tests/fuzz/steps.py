@@ -157,6 +157,7 @@ def integers(g, x):
 
 @step(2, rounds=True)
 def cast(g, x):
+    g.require(x.is_exact or not g.is_in_loop)  # The oracle allows for roundings between steps only.
     return f"m.to({x}, {g.one_of(*FLOATS)!r})"
 
 
