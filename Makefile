@@ -8,14 +8,14 @@ demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 test-slow: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto -m slow
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
 
 # With no GPU: Triton's interpreter runs each kernel, which is also compiled for sm_90.
 test-gpu-code: $(VENV)/.test
-	TRITON_INTERPRET=1 $(BIN)/python -m pytest -q -n auto -p tests.backends.cuda.sm90 --device=cuda \
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest -q -n auto --dist worksteal -p tests.backends.cuda.sm90 --device=cuda \
 		tests/backends/test_conformance.py tests/ops/cutting/test_recorded_sizes.py \
 		tests/ops/cutting/test_known_faults.py
 

@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)}; all by default")
     parser.add_argument("--threads", type=int, default=len(cores))
-    parser.add_argument("--seconds", type=float, default=0.45, help="for each engine on each row")
+    parser.add_argument("--seconds", type=float, default=0.28, help="for each engine on each row")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="just these blocks or models")
     parser.add_argument("--chart", metavar="FILE", help="draw the blocks and the networks")
     settings = parser.parse_args()

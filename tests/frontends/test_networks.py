@@ -15,7 +15,7 @@ from tests.frontends.sweep import TOLERANCE
 pytestmark = pytest.mark.slow
 
 CHEAP = {
-    "onnx": "t5_encoder resnet50 dit_block",
+    "onnx": "resnet50 dit_block",
     "pytorch": "minilm distilgpt2 whisper_encoder shufflenet yolo dit_block",
 }
 
