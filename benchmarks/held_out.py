@@ -59,6 +59,6 @@ WORKLOADS = (
     Workload("conformer_conv", ConformerConvolution, (("b", "s", 144),), TOKENS),
 )
 SIZES = {
-    "t5_encoder": models.sizes("batch seq", (1, 20), (4, 100)),
-    "vit": models.sizes("batch", (1,), (3,)),
+    "whisper_encoder": models.sizes("batch", (1,)),
+    "vit": models.sizes("batch", (1,)),
 }
