@@ -87,3 +87,8 @@ def test_short_rows_do_not_depend_on_the_number_of_threads():
     for rows in range(200, 700, 7):
         x = np.random.default_rng(rows).standard_normal((rows, 100), np.float32)
         np.testing.assert_array_equal(*(model(x) for model in models))
+
+
+def test_positions_that_wrap_round_a_dynamic_axis():
+    sizes = each("m n", (1, 1), (2, 7), (3, 49), (2, 1000))
+    agree("cpu", lambda t, x: t.tile(x, (2, 3))[:, 1::2] + 1, ["m n"], sizes)

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from partita.backends.cpu.code import WORD, Code
 from partita.backends.cpu.values import Value
-from partita.dtypes import BOOL, INT64
+from partita.dtypes import BOOL, FLOAT64, INT64
 from partita.sym import Condition, Facts, Size, Symbol, Symbolic, ge
 from partita.sym.algebra import RELATIONS
 from partita.sym.expr import Broadcast, Compare, Extremum, FloorDiv, Junction, Select, Sum
@@ -74,12 +74,24 @@ class Sizes:
         if isinstance(step, int) and step & (step - 1) == 0:
             return dividend >> (step.bit_length() - 1)
         if self._facts.proves(ge(size.dividend, 0)) and self._facts.proves(ge(step, 0)):
+            if dividend.lanes > 1 and not isinstance(step, int):
+                return self._divided_as_floats(dividend, divisor.at_least(1))
             return dividend // divisor.at_least(1)
         is_special = (divisor == 0) | (divisor == -1)  # The machine may trap on these.
         safe = is_special.choose(1, divisor)
         quotient, rest = dividend // safe, dividend % safe
         floored = ((rest != 0) & ((rest ^ safe) < 0)).choose(quotient - 1, quotient)
         return is_special.choose(dividend * divisor, floored)
+
+    def _divided_as_floats(self, dividend: Value, divisor: Value) -> Value:
+        """No processor divides vectors of integers. Below 2**52, a float64 quotient is exact."""
+        result = self.code.variable(dividend)
+        with self.code.either(((dividend | divisor) >> 52 == 0).everywhere()) as (small, large):
+            with small:
+                result.value = (dividend.to(FLOAT64) / divisor.to(FLOAT64)).to(INT64)
+            with large:
+                result.value = dividend // divisor
+        return result.value
 
 
 class CheckedSizes(Sizes):
