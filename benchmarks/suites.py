@@ -121,8 +121,11 @@ def decoding(settings):
 
 
 def bfloat16(settings):
-    """Only against peers at the same precision. Answers must be within 5% of float32's."""
-    for name in _chosen(SIZES, settings):
+    """Only against peers at the same precision. Answers must be within 5% of float32's.
+
+    SmolLM2 has no row, as OpenVINO's answers for it are not.
+    """
+    for name in _chosen(("minilm", "distilgpt2", "resnet50"), settings):
         network, threads = models.NETWORKS[name], settings.threads
         module, path = network.build(), network.onnx_path()
         ours = {"from ONNX": peers.partita(pt.compile(path, threads=threads, precision="bfloat16"))}
