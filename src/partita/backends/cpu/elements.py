@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-import numpy as np
 from llvmlite import ir
 
 from partita.backends.cpu.mathematics import transcendental
@@ -15,14 +14,15 @@ from partita.dtypes import (
     BOOL,
     FLOAT16,
     FLOAT32,
+    UINT8,
+    UINT16,
+    UINT32,
     DType,
     computed_in,
     extremes,
     is_float,
     is_integer,
 )
-
-UINT8, UINT16, UINT32 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32))
 
 
 def _keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from partita.backends.cuda.code import Code, Value, unsigned
 from partita.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT32,
+    UINT8,
+    UINT16,
+    UINT32,
     DType,
     computed_in,
     extremes,
     is_float,
     is_integer,
 )
-
-UINT8, UINT16, UINT32 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32))
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
