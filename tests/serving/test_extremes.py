@@ -54,6 +54,8 @@ OVERFLOWING = {
     "scratch": (lambda x, n: x.expand(n).cumsum(0)[-1:] + 1, 2**62),
     "two scratch buffers": (lambda x, n: x.expand(n).cumsum(0).flip(0).cumsum(0)[:1] + 1, 2**60),
     "the count of a sum": (lambda x, n: x.expand(n, n).sum(), 2**32),
+    "a count that wraps to 0": (lambda x, n: x.expand(n, 1024).sum(), 2**54),
+    "a position in a view": (lambda x, n: x.repeat(3).expand(n, n, 3).flatten()[-5:] + 1, 2**32),
     "repeats": (lambda x, n: x.repeat(4).repeat_interleave(pt.full((4,), n)), 2**62),
     "an empty result": (lambda x, n: x[:0].expand(n, n, 0) + 1, 2**40),
 }
@@ -65,6 +67,19 @@ def test_a_size_that_64_bits_cannot_hold_is_refused(function, size):
     with pytest.raises((pt.LimitError, pt.AllocationError, pt.ShapeError)):
         model(ONE, size)
     np.testing.assert_array_equal(model(ONE, 2), pt.jit(function, device="reference")(ONE, 2))
+
+
+@pytest.mark.parametrize(("function", "size"), OVERFLOWING.values(), ids=OVERFLOWING)
+def test_a_fixed_size_that_64_bits_cannot_hold_is_refused(function, size):
+    with pytest.raises((pt.LimitError, pt.AllocationError, pt.ShapeError)):
+        pt.compile(lambda x: function(x, size), [pt.Spec((1,))])(ONE)
+
+
+@pytest.mark.parametrize("number", [2**63 + 2, 2**64 + 2, 2**128 + 2])
+def test_a_number_beyond_64_bits_does_not_wrap_in_a_size(number):
+    for start in (lambda n: n // number, lambda n: n * number % 7):
+        with pytest.raises(pt.LimitError, match="64 bits"):
+            pt.jit(lambda x, start=start: x[start(x.size(0)) :] + 1)(np.ones(6))
 
 
 @pytest.mark.parametrize("start", [2**63 - 1, 2**62, -(2**63)])

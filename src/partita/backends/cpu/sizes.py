@@ -14,9 +14,17 @@ from llvmlite import ir
 from partita.backends.cpu.code import WORD, Code
 from partita.backends.cpu.values import Value
 from partita.dtypes import BOOL, FLOAT64, INT64
+from partita.errors import LimitError
 from partita.sym import Condition, Facts, Size, Symbol, Symbolic, ge
 from partita.sym.algebra import RELATIONS
 from partita.sym.expr import Broadcast, Compare, Extremum, FloorDiv, Junction, Select, Sum
+
+_TERM_BITS = 104  # Millions of such terms add up within 128 bits.
+
+
+def _require_bits(number: int, bits: int) -> None:
+    if not -(2 ** (bits - 1)) <= number < 2 ** (bits - 1):
+        raise LimitError(f"a size does not fit in 64 bits: it is made from the number {number}")
 
 
 class Sizes:
@@ -38,6 +46,7 @@ class Sizes:
 
     def size(self, size: Size | Condition) -> Value:
         if not isinstance(size, Symbolic):
+            _require_bits(size, 64)
             return self.code.constant(size, BOOL if isinstance(size, bool) else INT64)
         if (value := self.known.get(size)) is None:
             value = self.known[size] = self._compute(size)
@@ -66,8 +75,10 @@ class Sizes:
         raise KeyError(f"{size} is not bound")
 
     def _monomial(self, atoms: Sequence[Size], scale: int) -> Value:
-        factors = atoms if atoms and scale == 1 else (*atoms, scale)
-        return reduce(operator.mul, map(self.size, factors))
+        if not atoms:
+            return self.size(scale)
+        whole: Value = reduce(operator.mul, map(self.size, atoms))
+        return whole if scale == 1 else whole * scale
 
     def _floored(self, dividend: Value, divisor: Value, size: FloorDiv) -> Value:
         step = size.divisor
@@ -131,6 +142,7 @@ class CheckedSizes(Sizes):
         builder = self.code.builder
         match size:
             case int():
+                _require_bits(size, _TERM_BITS)
                 return self._WIDE(size)
             case Sum(items):
                 return reduce(builder.add, (self._term(atoms, scale) for atoms, scale in items))
@@ -146,9 +158,11 @@ class CheckedSizes(Sizes):
                 )
         return builder.sext(self.size(size).ir, self._WIDE)
 
-    def _term(self, atoms: tuple[Any, ...], scale: int) -> Any:
+    def _term(self, atoms: tuple[Size, ...], scale: int) -> Any:
         if not atoms:
-            return self._WIDE(scale)
+            return self._wide(scale)
+        if abs(scale).bit_length() > _TERM_BITS - 64:
+            atoms, scale = (*atoms, scale), 1
         builder, whole = self.code.builder, self.size(atoms[0]).ir
         for atom in atoms[1:]:
             outcome = builder.smul_with_overflow(whole, self.size(atom).ir)
