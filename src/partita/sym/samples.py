@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import copy
 import random
+from collections.abc import Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
-from partita.sym.expr import Atom, Axis, Expr, FloorDiv, Symbol, Symbolic
+from partita.sym.expr import Atom, Axis, Expr, FloorDiv, Symbol, Symbolic, by_order, parts_of
 from partita.sym.numeric import apply_to_arrays
 
-_COUNT = 32
+_COUNT, _ENOUGH = 32, 16
 _FOR_ALL_SYMBOLS = (1, 2, 12, 64, 384)  # Valuations that equalities between sizes do not rule out.
 _CANDIDATES = (0, 1, 1, 2, 3, 5, 7, 12, 32, 33, 64, 77, 128, 250, 384, 1001, 4096, 100_003)
 
@@ -23,14 +24,40 @@ _CANDIDATES = (0, 1, 1, 2, 3, 5, 7, 12, 32, 33, 64, 77, 128, 250, 384, 1001, 409
 class Samples:
     """Values are arrays of Python's integers, with one element for each valuation."""
 
-    def __init__(self) -> None:
+    def __init__(self, moved: Mapping[Symbol, Any] = {}) -> None:
+        self._moved = moved  # Symbols that no longer have the values that were drawn for them.
+        self._bounds: tuple[Expr, ...] = ()
         self._is_possible = np.ones(_COUNT, bool)
         self._known: dict[Symbolic, tuple[Any, Any]] = {}
 
     def where_not_negative(self, size: Expr) -> Samples:
-        narrower, (value, is_defined) = copy.copy(self), self._evaluate(size)
-        narrower._is_possible = self._is_possible & is_defined & (value >= 0)
+        narrower = copy.copy(self)
+        narrower._bounds = (*self._bounds, size)
+        narrower._is_possible = self._is_possible & self._meets(size)
+        symbols = [v for v in size.variables if isinstance(v, Symbol)]
+        is_lost = self._is_possible & ~narrower._is_possible
+        if symbols and is_lost.any() and narrower._is_possible.sum() < _ENOUGH:
+            return narrower._mended(is_lost, max(symbols, key=by_order))
         return narrower
+
+    def _mended(self, is_lost: Any, symbol: Symbol) -> Samples:
+        """Wins back what the last bound ruled out, where another value of `symbol` meets all."""
+        edge = abs(self._bounds[-1].terms.get((), 0))
+        choices = np.array([*_CANDIDATES, edge, edge + 1], object)
+        trials = choices[(np.arange(len(choices))[:, None] + np.arange(_COUNT)) % len(choices)]
+        trial = Samples({**self._moved, symbol: trials})
+        affected = (bound for bound in self._bounds if symbol in parts_of(bound))
+        fits = reduce(np.logical_and, map(trial._meets, affected), is_lost)
+        is_won, first = fits.any(axis=0), trials[fits.argmax(axis=0), range(_COUNT)]
+        mended = Samples(
+            {**self._moved, symbol: np.where(is_won, first, self._evaluate(symbol)[0])}
+        )
+        mended._bounds, mended._is_possible = self._bounds, self._is_possible | is_won
+        return mended
+
+    def _meets(self, bound: Expr) -> Any:
+        value, is_defined = self._evaluate(bound)
+        return (value >= 0) & is_defined
 
     def has_negative(self, size: Expr) -> bool:
         value, is_defined = self._evaluate(size)
@@ -44,7 +71,7 @@ class Samples:
             masks = (self._evaluate(child)[1] for child in part.children)
             is_defined = reduce(np.logical_and, (m for m in masks if m is not True), True)
             if isinstance(part, Symbol):
-                value = _drawn(part)
+                value = self._moved.get(part, _drawn(part))
             elif isinstance(part, Axis):
                 extent = self._evaluate(part.extent)[0]
                 value, is_defined = _drawn(part) % np.maximum(extent, 1), is_defined & (extent > 0)
