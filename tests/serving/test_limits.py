@@ -45,6 +45,29 @@ def test_a_long_chain_compiles_within_pythons_stack(step, times):
     np.testing.assert_allclose(model(X), _repeated(step, times, X) * 2, atol=1e-5)
 
 
+def _shuffled(x):
+    return _repeated(lambda y, _: y.T.reshape(4, 8), 600, x)
+
+
+def _constant(x):
+    return pt.cat([x[:0], X])
+
+
+VIEWED = {
+    "folded": lambda x: x + pt.exp(_shuffled(_constant(x))),
+    "a weight": lambda x: x @ _shuffled(_constant(x)).T,
+    "read in a loop": lambda x: (lambda y: pt.split(x, 1).fold(lambda s, p: s * p + y, y))(
+        _shuffled(x)
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", VIEWED.values(), ids=VIEWED)
+def test_a_long_chain_of_views_compiles_within_pythons_stack(function):
+    np.testing.assert_allclose(pt.compile(function, SPECS)(X), function(X), atol=1e-5)
+
+
 def test_the_greatest_rank_works_and_one_more_is_refused():
     shape = (2, 3, *[1] * (limits.MAX_RANK - 3), 4)
     x = np.arange(24.0).reshape(shape)

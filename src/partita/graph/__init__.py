@@ -10,6 +10,7 @@ from partita.graph.ir import (
     Op,
     Origin,
     TensorType,
+    chain_to,
     map_sizes,
     sizes_in,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "SizeValue",
     "TensorType",
     "branch",
+    "chain_to",
     "inline",
     "loop",
     "map_sizes",

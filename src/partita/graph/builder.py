@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -13,7 +14,17 @@ import numpy as np
 from partita import limits, stowage
 from partita.dtypes import Array
 from partita.errors import LimitError, TraceError
-from partita.graph.ir import Check, Graph, Node, Op, Origin, TensorType, map_sizes, sizes_in
+from partita.graph.ir import (
+    Check,
+    Graph,
+    Node,
+    Op,
+    Origin,
+    TensorType,
+    chain_to,
+    map_sizes,
+    sizes_in,
+)
 from partita.graph.structure import Constant, Parameter, Read, SizeValue
 from partita.sym import (
     Axis,
@@ -245,7 +256,8 @@ class Builder:
         """The node's contents if they are known now."""
         if node not in self._stored:
             return None
-        return node.op.compute(*(cast(Array, self.value_of(part)) for part in node.operands))
+        source, *views = chain_to(node)
+        return reduce(lambda array, view: view.op.compute(array), views, source.op.compute())
 
     def read(self, node: Node, name: str = "u", *, signed: bool = True) -> Size:
         """The value of a rank-0 int64 tensor, as a size."""
@@ -331,4 +343,7 @@ def _worth_folding(node: Node, stored: int) -> bool:
 def _within_limits(type: TensorType) -> TensorType:
     if len(type.shape) > limits.MAX_RANK:
         raise LimitError(f"a tensor has {len(type.shape)} axes; the limit is {limits.MAX_RANK}")
+    fixed = math.prod(size for size in type.shape if isinstance(size, int) and size > 0)
+    if fixed * type.dtype.itemsize >= 2**63:
+        raise LimitError(f"the size of a tensor of {type} does not fit in 64 bits")
     return type

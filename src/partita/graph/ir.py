@@ -122,6 +122,15 @@ class Node:
         return f"<{self.op.name}: {self.type}>"
 
 
+def chain_to(node: Node) -> list[Node]:
+    """What `node` is a view of, and then each of the views that lead from there to `node`."""
+    chain = [node]
+    while chain[-1].op.is_free and chain[-1].operands:
+        (source,) = chain[-1].operands
+        chain.append(source)
+    return chain[::-1]
+
+
 @dataclass(frozen=True)
 class Check:
     """A condition tested on every call that reaches it.

@@ -38,15 +38,15 @@ def _own_cost(node: Node) -> float:
     return 0
 
 
-def _repeats(node: Node) -> bool:
-    pairs = (
-        zip(node.operands[0].shape, node.shape, strict=True) if isinstance(node.op, Expand) else ()
+def repeats(node: Node) -> bool:
+    """Whether it is an expansion of an axis that is known to have length 1."""
+    return isinstance(node.op, Expand) and any(
+        own == 1 != wanted for own, wanted in zip(node.operands[0].shape, node.shape, strict=True)
     )
-    return any(own == 1 != wanted for own, wanted in pairs)
 
 
 def _is_pointwise(node: Node) -> bool:
-    return isinstance(node.op, Elementwise | Cast | Bitcast | View) and not _repeats(node)
+    return isinstance(node.op, Elementwise | Cast | Bitcast | View) and not repeats(node)
 
 
 def chain_costs(nodes: Sequence[Node], stored: Collection[Node]) -> dict[Node, float]:
@@ -84,7 +84,7 @@ def cone_costs(nodes: Sequence[Node]) -> dict[Node, float]:
         below = sum(costs.get(operand, _LOAD) for operand in dict.fromkeys(node.operands))
         if not node.operands:
             costs[node] = 0 if node.type.numel == 1 else _LOAD
-        elif _repeats(node):
+        elif repeats(node):
             costs[node] = min(below, 1)
         elif _is_pointwise(node):
             costs[node] = _own_cost(node) + below

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from partita.graph import Node, Op, map_sizes
+from partita.lower.costs import repeats
 from partita.lower.hints import guess, guess_count
 from partita.lower.routines import Routine
 from partita.lower.terms import axes_of
@@ -53,8 +54,7 @@ def _preference(node: Node, orders: dict[Node, Order]) -> Order | None:
         case Elementwise() | Cast() | Bitcast() | Reduce() | Concat() | Narrow():
             return given
         case Expand():
-            pairs = zip(node.operands[0].shape, node.shape, strict=True)
-            return None if any(own == 1 != wanted for own, wanted in pairs) else given
+            return None if repeats(node) else given
         case Permute(order) if given is not None:
             return tuple(order.index(dim) for dim in given)
         case View() if given is not None:

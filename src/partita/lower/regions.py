@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
 
 from partita import sym
-from partita.graph import Branch, Check, Constant, Graph, Loop, Node, Read, Result, TensorType
+from partita.graph import (
+    Branch,
+    Check,
+    Constant,
+    Graph,
+    Loop,
+    Node,
+    Read,
+    Result,
+    TensorType,
+    chain_to,
+)
 from partita.lower.fusion import Fusion, Region
 from partita.lower.kernels import Cache, KernelMaker, MustStoreError
 from partita.lower.memory import with_memory
@@ -50,12 +61,9 @@ def _copy_of(node: Node) -> Node:
     return Node(Elementwise("copy"), (node,), node.type, node.origin)
 
 
-def _free_ancestors(nodes: Sequence[Node]) -> Iterator[Node]:
+def _with_sources(nodes: Iterable[Node]) -> Iterable[Node]:
     """The nodes, each after what it is a view of."""
-    for node in nodes:
-        if node.op.is_free:
-            yield from _free_ancestors(node.operands)
-        yield node
+    return dict.fromkeys(link for node in nodes for link in chain_to(node))
 
 
 def _is_barrier(node: Node) -> bool:
@@ -79,7 +87,7 @@ class _Lowering:
         self._given: set[Node] = set()
         self._initial: dict[Node, list[Node]] = {}  # A loop's own copies of its first state.
         self._produced: dict[Node, list[Storage]] = {}
-        self._nodes = [n for n in dict.fromkeys(_free_ancestors(graph.captures)) if n.op.is_free]
+        self._nodes = [n for n in _with_sources(graph.captures) if n.op.is_free]
         self._facts: dict[Node, Facts] = {}
         self._stages: list[tuple[list[Check], int]] = []
         self._split_into_stages(graph, facts, targets)
@@ -123,7 +131,7 @@ class _Lowering:
             self._storage[node] = self._produced[node.operands[0]][op.position]
         if _is_barrier(node) or isinstance(op, Result):
             self._given.add(node)
-        captures = _free_ancestors([n for region in op.regions for n in region.captures])
+        captures = _with_sources(n for region in op.regions for n in region.captures)
         for read in (
             node.operands if isinstance(op, Read) else (n for n in captures if not n.op.is_free)
         ):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from partita.dtypes import Array, DType
-from partita.graph import Builder, Constant, Graph, Node, SizeValue, sizes_in
-from partita.ops.primitives import Elementwise, Expand, Reshape, View
+from partita.graph import Builder, Constant, Graph, Node, SizeValue, chain_to, sizes_in
+from partita.ops.primitives import Elementwise, Expand, Reshape
 from partita.sym import Shape
 
 
@@ -36,19 +37,15 @@ def function_of(node: Node) -> str | None:
 
 
 def beneath_views(node: Node) -> Node:
-    while isinstance(node.op, View):
-        (node,) = node.operands
-    return node
+    return chain_to(node)[0]
 
 
 def contents(node: Node) -> Array | None:
     """The elements of a constant, or of a view of one that has fixed sizes."""
-    if isinstance(node.op, Constant):
-        return node.op.array
-    if isinstance(node.op, View) and next(sizes_in(node.op), None) is None:
-        if (source := contents(node.operands[0])) is not None:
-            return node.op.compute(source)
-    return None
+    source, *views = chain_to(node)
+    if not isinstance(source.op, Constant) or any(True for v in views for _ in sizes_in(v.op)):
+        return None
+    return reduce(lambda array, view: view.op.compute(array), views, source.op.array)
 
 
 def sole_value(node: Node) -> Any:
