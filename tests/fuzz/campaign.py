@@ -1,5 +1,6 @@
 """Tries programs in a process of their own, and prints each failure, shrunk."""
 
+import logging
 import multiprocessing
 import resource
 import signal
@@ -23,6 +24,7 @@ def _prepare():
     room = psutil.Process().memory_info().vms + _SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
     torch.set_num_threads(1)
+    logging.disable(logging.ERROR)  # PyTorch's export logs each error before it raises it.
     torch.backends.mkldnn.enabled = False  # The kernels of these two spread NaN.
     torch.backends.nnpack.set_flags(False)
 

@@ -12,6 +12,7 @@ from tests.fuzz.steps import DTYPES, KINDS, LONG_WIDTHS, WIDTHS
 SYMBOLS = "abcd"
 SIZES = [0, 1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33]
 LONG_SIZES = [63, 64, 65, 97, 130, 193, 260, 400, 1025, 2049, 4100]
+_WAYS = {"jit": 8, "onnx": 7, "saving": 6, "donation": 6, "pytorch": 3}  # With their weights.
 # Steps are tried at these sizes, which tell the symbols apart. In the second, `d` broadcasts.
 PROBES = ({"a": 6, "b": 12, "c": 4, "d": 6}, {"a": 4, "b": 6, "c": 8, "d": 1})
 
@@ -206,7 +207,8 @@ class Generator:
             "specials": (0.2, "yes"),
             "precision": (0.15 if multiplies else 0, "bfloat16"),
             "thresholds": (0.5, "low"),
-            "via": (0.08, self.one_of("onnx", "onnx", "onnx", "pytorch")),
+            "via": (0.3, self.rng.choices(list(_WAYS), _WAYS.values())[0]),
+            "bounds": (0.15, "tight"),
         }
         return {name: value for name, (often, value) in choices.items() if self.chance(often)}
 
@@ -228,6 +230,7 @@ class Generator:
         program = program.pruned(self._steps)
         self._given = program.given
         calls = (self.rng.choice(PROBES), *(self._call() for _ in range(6)))
+        calls = calls[:3] if "bounds" in program.settings else calls
         return replace(program, calls=calls).pruned(self._steps)
 
 

@@ -34,10 +34,6 @@ class Given:
     axes: tuple
     dtype: str
 
-    @property
-    def spec(self):
-        return pt.Spec(self.axes, self.dtype)
-
 
 @dataclass(frozen=True)
 class Step:
@@ -56,6 +52,17 @@ class Program:
     @property
     def inputs(self):
         return {name: given for name, given in self.given.items() if given.kind == "input"}
+
+    @property
+    def specs(self):
+        return [pt.Spec([*map(self._dim, x.axes)], x.dtype) for x in self.inputs.values()]
+
+    def _dim(self, axis):
+        """With `bounds`, an axis declares all that its sizes in the calls have in common."""
+        if isinstance(axis, int) or "bounds" not in self.settings:
+            return axis
+        sizes = [call[axis] for call in self.calls]
+        return pt.Dim(axis, min=min(sizes), max=max(sizes), multiple_of=math.gcd(*sizes) or 1)
 
     def tensors(self, kind, sizes):
         """Where PyTorch folds a norm's infinite weight it gets NaN, so weights stay finite."""

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import tempfile
 import traceback
 import warnings
 from collections import Counter
@@ -47,22 +48,46 @@ class _Traced:
     """A way from a program to a model."""
 
     def __init__(self, program):
-        self.program, self.specs = program, [given.spec for given in program.inputs.values()]
-        self.names = list(program.inputs)
+        self.program, self.specs, self.names = program, program.specs, list(program.inputs)
 
-    def compile(self, **options):
+    def function(self):
         constants = {n: to_numpy(x) for n, x in self.program.tensors("constant", {}).items()}
 
         def function(*inputs):
             return self.program.run(pt, constants | dict(zip(self.names, inputs, strict=True)))
 
-        return pt.compile(function, inputs=self.specs, **options)
+        return function
+
+    def compile(self, **options):
+        return pt.compile(self.function(), inputs=self.specs, **options)
 
     def compile_again(self, model, **options):
         return pt.Model(model.source, Options(**options))
 
     def stands_for_program(self, values, wanted):
         return True
+
+
+class _Jitted(_Traced):
+    """Every axis has a size of its own, and so may broadcast."""
+
+    def compile(self, **options):
+        return pt.jit(self.function(), **options)
+
+    def compile_again(self, model, **options):
+        return self.compile(**options)
+
+
+class _Saved(_Traced):
+    def compile_again(self, model, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(path := os.path.join(folder, "model.partita"))
+            return pt.load(path, **options)
+
+
+class _Donating(_Traced):
+    def compile_again(self, model, **options):
+        return self.compile(donate="inputs", **options)
 
 
 class _Exported(_Traced):
@@ -111,7 +136,14 @@ class _Onnx(_Traced):
 
 
 _OPTIONS = ("threads", "precision")
-_WAYS = {"trace": _Traced, "pytorch": _Exported, "onnx": _Onnx}
+_WAYS = {
+    "trace": _Traced,
+    "jit": _Jitted,
+    "saving": _Saved,
+    "donation": _Donating,
+    "pytorch": _Exported,
+    "onnx": _Onnx,
+}
 
 
 def _attempt(function, *args, **kwargs):
