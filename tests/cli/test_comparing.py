@@ -54,6 +54,7 @@ def test_check_fails_where_only_partita_refuses_or_nothing_is_compared(partita, 
 
 @pytest.mark.slow
 def test_the_source_runtime_may_crash_without_ending_the_check(encoder):
+    ones = np.ones((1, 2), np.int64)
     with closing(engines.Oracle(encoder, 1)) as oracle:
         others = set(multiprocessing.active_children())
         oracle.title()
@@ -62,7 +63,7 @@ def test_the_source_runtime_may_crash_without_ending_the_check(encoder):
         worker.join()
         with pytest.raises(engines.RefusedError, match="crashed"):
             oracle.title()
-        assert oracle(*[np.ones((1, 2), np.int64)] * 2)[0].shape == (1, 2, 32)
+        assert oracle({"input_ids": ones, "attention_mask": ones})[0].shape == (1, 2, 32)
 
 
 @pytest.mark.parametrize(

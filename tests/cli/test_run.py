@@ -95,6 +95,15 @@ def test_a_file_that_leaves_a_rank_open_runs_and_compiles_with_a_sample(partita,
     assert_same(pt.load("open.partita")(floats(2, 3)), -floats(2, 3))
 
 
+def test_a_saved_function_takes_each_set_of_inputs_that_it_was_called_with(partita):
+    model, x = pt.jit(lambda x, shift=None: -x if shift is None else x + shift), floats(3)
+    model(x), model(x, x)
+    model.save("f.partita")
+    for inputs, expected in [(["[1]"], [-1]), (["[1]", "shift=[5]"], [6])]:
+        assert partita("run", "f.partita", *inputs, "--json").json()["output"]["values"] == expected
+    assert partita("check", "f.partita", "[1]", "--json").json()["passed"]
+
+
 def test_a_saved_function_takes_ints_and_keeps_a_dtype_that_it_has(partita):
     model = pt.jit(lambda x, n: {"head": x[:n] / 3, "sizes": (n, x.size(0))})
     for dtype in (np.float64, np.float32):

@@ -10,11 +10,20 @@ from typing import Any
 from partita import peers
 from partita.cli import engines, terminal
 from partita.cli.engines import Peer
-from partita.cli.subject import kind_of
+from partita.cli.subject import Subject, kind_of
 from partita.errors import Error
 from partita.explain.wording import duration
 
 ROUNDS = 5
+
+
+def in_partita(subject: Subject) -> peers.Runner:
+    """By position where the model allows it, as that is the quickest way in."""
+    model, calls = subject.model, subject.program.calls
+    names = list(calls.arguments)
+    if names == list(calls.positional[: len(names)]):
+        return peers.partita(model)
+    return peers.partita(lambda *args: model(**dict(zip(names, args, strict=True))))
 
 
 def rivals(path: Path, named: Sequence[Peer], threads: int) -> Iterator[peers.Runner]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
 
+from partita.cli import terminal
 from partita.cli.engines import Oracle, RefusedError
 from partita.cli.subject import Subject
 from partita.cli.terminal import one_line, show_sizes
 from partita.dtypes import BFLOAT16, FLOAT16, FLOAT64, Array, is_float
 from partita.errors import Error
+from partita.explain.wording import counted
 
 _TOLERANCE = 1e-4
 _LOOSER = {FLOAT16: 1e-2, BFLOAT16: 5e-2}
@@ -40,7 +43,7 @@ def compare(
     tolerance: float | None,
 ) -> Case:
     try:
-        expected: list[Array] | Error = oracle(*subject.arguments(arrays).values())
+        expected: list[Array] | Error = oracle(subject.arguments(arrays))
     except RefusedError as refusal:
         expected = refusal
     try:
@@ -97,7 +100,23 @@ def _relative_error(ours: Array, theirs: Array) -> float:
     return float(difference / (np.linalg.norm(expected / scale) or 1.0))
 
 
-def row(case: Case) -> tuple[str, str, str]:
+def report(cases: Sequence[Case], title: str, *, json: bool) -> None:
+    """Prints the verdicts against the runtime `title`. It is an error unless they pass."""
+    verdicts, failures = Counter(c.verdict for c in cases), sum(c.has_failed for c in cases)
+    if json:
+        passed = not failures and verdicts["agrees"] > 0
+        terminal.as_json({"against": title, "passed": passed, "cases": list(map(asdict, cases))})
+    else:
+        terminal.table([("sizes", "error", "verdict"), *map(_row, cases)])
+        tally = ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items())
+        terminal.say(f"{counted(len(cases), 'shape')} against {title}; {tally}")
+    if failures:
+        raise Error(f"{failures} of {counted(len(cases), 'shape')} failed against {title}")
+    if not verdicts["agrees"]:
+        raise Error(f"no call was answered by both Partita and {title}; give inputs that suit")
+
+
+def _row(case: Case) -> tuple[str, str, str]:
     error = "" if case.error is None else f"{case.error:.1e}"
     verdict = case.verdict.upper() if case.has_failed else case.verdict
     return show_sizes(case.sizes), error, verdict + (f": {case.detail}" if case.detail else "")

@@ -1,66 +1,39 @@
 """The commands and their options. Each docstring is that command's help."""
 
 import time
-from collections import Counter
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import partita
-from partita.cli import benchmarking, checking, dims, engines, files, terminal
+from partita.cli import benchmarking, checking, engines, files, terminal
+from partita.cli.parameters import (
+    Against,
+    AllInputs,
+    Bounds,
+    Device,
+    Json,
+    Model,
+    OneSize,
+    Precision,
+    SampleInputs,
+    Sizes,
+    SomeInputs,
+    Threads,
+)
 from partita.cli.samples import Samples
 from partita.cli.subject import Subject, kind_of
 from partita.dtypes import Array
-from partita.errors import ArgumentError, Error, UnsupportedError
+from partita.errors import ArgumentError, UnsupportedError
 from partita.explain.wording import byte_size, counted
 from partita.runtime.files import replacing
 from partita.runtime.options import Options
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-
-_INPUT_FORMS = (
-    "Each is a .npy, .npz, .safetensors or .json file, or a JSON number or list; "
-    "put NAME= before it to say which input it is."
-)
-
-
-def _inputs(purpose: str) -> Any:
-    return Argument(metavar="INPUTS", help=f"{purpose} {_INPUT_FORMS}", show_default=False)
-
-
-def _dim(help: str) -> Any:
-    return Option("--dim", "-d", parser=dims.parse, metavar="NAME=SIZES", help=help)
-
-
-Model = Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .pt2 or .partita file.")]
-SampleInputs = Annotated[
-    list[str] | None, _inputs("A sample call, needed only if the file leaves a rank open.")
-]
-SomeInputs = Annotated[list[str] | None, _inputs("Inputs to use; the others are random.")]
-Bounds = Annotated[
-    list[dims.Choice] | None,
-    _dim("Fix a dynamic axis (`batch=1`), or bound it (`seq=1:512`, multiples: `side=32::32`)."),
-]
-Sizes = Annotated[
-    list[dims.Choice] | None,
-    _dim("The sizes to try on a dynamic axis: `batch=1`, `seq=9,61,250` or `seq=1:512`."),
-]
-Against = Annotated[
-    Path | None, Option(metavar="SOURCE", help="The .onnx or .pt2 file that a .partita came from.")
-]
-Threads = Annotated[
-    int | None, Option(min=1, metavar="N", help="Threads for a call.", show_default="every core")
-]
-Device = Annotated[str, Option(metavar="NAME", help="The back end: cpu, cuda or reference.")]
-Precision = Annotated[
-    str, Option(metavar="TYPE", help="float32, or bfloat16 to round the operands of products.")
-]
-Json = Annotated[bool, Option("--json", metavar=" ", help="Print the result as one JSON object.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -138,7 +111,7 @@ def compile(
 @app.command()
 def run(
     model: Model,
-    inputs: Annotated[list[str] | None, _inputs("All of the model's inputs.")] = None,
+    inputs: AllInputs = None,
     output: Annotated[
         Path | None,
         Option(
@@ -230,18 +203,7 @@ def check(
                     checking.compare(subject, oracle, samples.named(sizes), arrays, tolerance)
                 )
                 advance()
-    verdicts, failures = Counter(c.verdict for c in cases), sum(c.has_failed for c in cases)
-    if json:
-        passed = not failures and verdicts["agrees"] > 0
-        terminal.as_json({"against": title, "passed": passed, "cases": list(map(asdict, cases))})
-    else:
-        terminal.table([("sizes", "error", "verdict"), *map(checking.row, cases)])
-        tally = ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items())
-        terminal.say(f"{counted(len(cases), 'shape')} against {title}; {tally}")
-    if failures:
-        raise Error(f"{failures} of {counted(len(cases), 'shape')} failed against {title}")
-    if not verdicts["agrees"]:
-        raise Error(f"no call was answered by both Partita and {title}; give inputs that suit")
+    checking.report(cases, title, json=json)
 
 
 @app.command()
@@ -278,12 +240,10 @@ def bench(
     count, cases = _thread_count(threads), []
     subject = Subject(model, inputs or (), Options(count, device, precision=precision))
     samples = Samples(subject, dim or ())
-    all_sizes, calls = samples.usual(), subject.program.calls
-    runners = [engines.in_partita(subject.model, list(calls.arguments), calls.positional)]
-    runners += benchmarking.rivals(against or model, peer or (), count)
-    with terminal.progress(
-        "Timing", len(all_sizes) * len(runners) * benchmarking.ROUNDS
-    ) as advance:
+    all_sizes, rivals = samples.usual(), benchmarking.rivals(against or model, peer or (), count)
+    runners = [benchmarking.in_partita(subject), *rivals]
+    turns = len(all_sizes) * len(runners) * benchmarking.ROUNDS
+    with terminal.progress("Timing", turns) as advance:
         for sizes in all_sizes:
             arguments = list(subject.arguments(samples.inputs(sizes)).values())
             times = benchmarking.measure(runners, arguments, seconds, advance)
@@ -300,10 +260,7 @@ def bench(
 def explain(
     model: Model,
     inputs: SomeInputs = None,
-    dim: Annotated[
-        list[dims.Choice] | None,
-        _dim("Time the kernels with this size on a dynamic axis: `seq=61`."),
-    ] = None,
+    dim: OneSize = None,
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write a page with a picture of the graph.")
     ] = None,
@@ -336,7 +293,7 @@ def explain(
         written = explanation.dump(dump) if dump else []
     if html:
         with replacing(html) as draft:
-            draft.write_text(explanation.html())
+            draft.write_text(explanation.html(), encoding="utf-8")
     if json:
         terminal.as_json(explanation.to_dict())
     elif html or dump:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -70,23 +70,12 @@ def _module(path: Path) -> Callable[..., Any]:
     )
 
 
-def in_partita(
-    model: Callable[..., Any], names: Sequence[str], positional: Sequence[str]
-) -> peers.Runner:
-    """By position where the model allows it, as that is the quickest way in."""
-    if list(names) == list(positional[: len(names)]):
-        return peers.partita(model)
-    return peers.partita(lambda *args: model(**dict(zip(names, args, strict=True))))
-
-
 @cache
 def _own_runtime(path: Path, threads: int) -> peers.Runner:
     if own := PEERS[kind_of(path)]:
         return runner(own[0], path, threads)
     model = api.load(path, device="reference")
-    calls = model.compilations[0].program.calls
-    runs = in_partita(model, list(calls.arguments), calls.positional)
-    return replace(runs, name="Partita's NumPy back end")
+    return replace(peers.partita(lambda named: model(**named)), name="Partita's NumPy back end")
 
 
 def _title(path: Path, threads: int) -> str:
@@ -94,7 +83,8 @@ def _title(path: Path, threads: int) -> str:
     return f"{own.name} {own.version}"
 
 
-def _answer(path: Path, threads: int, inputs: Sequence[Any]) -> list[Array]:
+def _answer(path: Path, threads: int, arguments: dict[str, Any]) -> list[Array]:
+    inputs = arguments.values() if PEERS[kind_of(path)] else [arguments]
     try:
         return _own_runtime(path, threads)(*inputs)
     except Exception as error:
@@ -113,8 +103,8 @@ class Oracle:
         title: str = self._ask(_title)
         return title
 
-    def __call__(self, *inputs: Any) -> list[Array]:
-        answer: list[Array] = self._ask(_answer, inputs)
+    def __call__(self, arguments: dict[str, Any]) -> list[Array]:
+        answer: list[Array] = self._ask(_answer, arguments)
         return answer
 
     def _ask(self, question: Callable[..., Any], *arguments: Any) -> Any:

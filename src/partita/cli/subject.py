@@ -92,9 +92,11 @@ class Subject:
             self.model = Model(_source(path, choices), options)
         source: Any = self.model.source
         programs = getattr(source, "programs", [c.program for c in self.model.compilations])
+        self._program: Program | None = None
         if programs:
-            inputs = Inputs(arguments, list(_slots(programs[0])))
-            best = max(programs, key=lambda program: _fit(program, inputs.values))
+            names = dict.fromkeys(name for program in programs for name in _slots(program))
+            inputs = Inputs(arguments, list(names))
+            self._program = best = max(programs, key=lambda program: _fit(program, inputs.values))
             self.dtypes, self._form = _slots(best), dict(best.calls.arguments)
         else:  # An ONNX file that leaves a rank or an axis to the call.
             from partita.frontends.onnx.elements import dtype_of
@@ -103,7 +105,9 @@ class Subject:
             self.dtypes = {n: dtype_of(own.innermost.element) for n, own in source.inputs.items()}
             self._form = dict.fromkeys(source.inputs, Slot.ARRAY)
         self.paths = [path, *inputs.paths]
-        self.given = {n: converted(n, v, self.dtypes.get(n, v)) for n, v in inputs.values.items()}
+        if not inputs.values.keys() <= self.dtypes.keys():
+            raise ArgumentError(f"{path} has no compilation that takes {list(inputs.values)}")
+        self.given = {n: converted(n, v, self.dtypes[n]) for n, v in inputs.values.items()}
 
     def require_compilation(self) -> None:
         if not self.model.compilations:
@@ -116,9 +120,9 @@ class Subject:
 
     @property
     def program(self) -> Program:
-        """The one that was last used."""
+        """The one that suits the given inputs."""
         self.require_compilation()
-        return self.model.compilations[0].program
+        return self._program or self.model.compilations[0].program
 
     def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         """The arrays nested as the model takes them, beside the values that it has fixed."""
@@ -148,13 +152,15 @@ class Subject:
         return dict(outputs)
 
 
-def _fit(program: Program, values: Mapping[str, Any]) -> int:
-    """A saved `jit` function may have a program for each of several ranks and dtypes."""
-    return sum(
+def _fit(program: Program, values: Mapping[str, Any]) -> tuple[bool, bool, int]:
+    """A saved model may have a program for each of several sets of inputs, ranks and dtypes."""
+    names = _slots(program).keys()
+    likeness = sum(
         2 * (value.ndim == len(node.shape)) + (value.dtype == node.dtype)
         for node in program.graph.parameters
         if isinstance(value := values.get(node.origin.place), np.ndarray)
     )
+    return names >= values.keys(), names == values.keys(), likeness
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
