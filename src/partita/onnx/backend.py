@@ -80,8 +80,7 @@ class PartitaBackend(Backend):
             for name, x in arrays.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
-        opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", newest))
+        opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", NEWEST_OPSET))
         graph = helper.make_graph([node], node.op_type, declared, outputs)
         model = helper.make_model(graph, opset_imports=[opset])
         return cls.run_model(model, arrays, device, **kwargs)

@@ -56,6 +56,22 @@ def test_branches_may_differ_in_rank(device):
     assert pair.compilations == 2
 
 
+def test_a_loop_gives_its_counters_in_the_rank_that_the_body_declares(device):
+    pair = Pair(
+        """g (int64[1] most, bool[1] go) => (int64[?, 1] numbers, bool[?, 1] flags) {
+            numbers, flags = Loop(most, go) <
+                body = b (int64[1] i, bool[1] on) => (bool[1] more, int64[1] number, bool[1] flag) {
+                    more = Identity(on)
+                    number = Identity(i)
+                    flag = Identity(on)
+                }>
+        }""",
+        device,
+    )
+    for count in (3, 0):
+        pair.agree(ints([count]), YES[None])
+
+
 def test_a_loop_grows_its_state_and_stops_when_the_data_says(device):
     pair = Pair(
         """g (float[n] x, int64 most, bool go) => (float[?] last, float[?] totals)

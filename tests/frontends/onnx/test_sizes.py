@@ -48,6 +48,21 @@ def test_an_empty_batch_cancels_beside_an_open_size(device):
     assert pair.compilations == 1
 
 
+def test_int32_arithmetic_on_a_size_does_not_overflow_unnoticed():
+    pair = Pair(
+        """g (float[n] x) => (int64 y) <int32 factor = {1000000000}> {
+            n = Size(x)
+            narrow = Cast<to = 6>(n)
+            product = Mul(narrow, factor)
+            y = Cast<to = 7>(product)
+        }""",
+        "reference",
+    )
+    pair.agree(floats(2))
+    with pytest.raises(pt.ShapeError, match="3000000000 does not fit in int32"):
+        pair.model(floats(3))
+
+
 def test_sizes_divide_and_compare_as_onnx_defines(device):
     pair = Pair(
         """g (float[a, b] x) => (int64[2] q, int64[2] r, int64[2] w, int32[1] p)

@@ -16,10 +16,12 @@ from partita.frontends.onnx.values import Value, tensor_of
 from partita.ops.promotion import cast
 from partita.ops.tensor import Tensor
 
-# Each gives one result, of the type of its first operand or, for Where, its second.
+# Their results have the type of the first operand or, for Where, the second.
 _ARITHMETIC = {
-    "Abs", "Add", "Div", "Erf", "Exp", "Gemm", "Log", "MatMul", "Mul", "Neg", "Pow", "Reciprocal",
-    "ReduceMean", "ReduceSum", "Relu", "Sigmoid", "Softmax", "Sqrt", "Sub", "Tanh", "Where",
+    "Abs", "Add", "Div", "Erf", "Exp", "Gemm", "Log", "MatMul", "Mean", "Mul", "Neg", "Pow",
+    "Reciprocal", "ReduceMean", "ReduceSum", "Relu", "Sigmoid", "Softmax", "Sqrt", "Sub", "Sum",
+    "Tanh", "Where", "com.microsoft.FusedMatMul", "com.microsoft.SkipLayerNormalization",
+    "com.microsoft.SkipSimplifiedLayerNormalization",
 }  # fmt: skip
 
 
@@ -34,6 +36,11 @@ class Halves:
         if name not in _ARITHMETIC or not _is_half(node.inputs[name == "Where"]):
             return translate(node)
         wide = translate(replace(node, inputs=[self._widened(node, x) for x in node.inputs]))
+        return tuple(map(self._rounded, wide if isinstance(wide, tuple) else [wide]))
+
+    def _rounded(self, wide: Tensor | None) -> Tensor | None:
+        if wide is None:
+            return None
         result = cast(wide, FLOAT16)
         self._unrounded[result] = wide
         return result

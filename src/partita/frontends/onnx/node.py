@@ -120,6 +120,13 @@ class Node:
     def refuse(self, case: str) -> NoReturn:
         raise UnsupportedError(f"{self.definition.title} {case} is not supported")
 
+    def refuse_unless(self, condition: Condition, case: str) -> None:
+        """`refuse`, on the calls where `condition` fails."""
+        message = sym.say(
+            "{} {} is not supported", self.definition.title, case, error=UnsupportedError
+        )
+        self.builder.require(condition, message)
+
     def reject(self, problem: str) -> NoReturn:
         raise FormatError(f"{self.definition.title} {problem}")
 

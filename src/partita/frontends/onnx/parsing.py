@@ -96,8 +96,10 @@ class Parser:
         _require_text(proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
         attributes, kinds = {}, {}
         for given in proto.attribute:
-            attributes[given.name] = self.attribute(given, proto.op_type)
-            kinds[given.name] = given.type
+            _require_text(given.name)
+            if not given.name.startswith("__"):  # onnx's checker leaves such names to tools.
+                attributes[given.name] = self.attribute(given, proto.op_type)
+                kinds[given.name] = given.type
         return NodeDef(
             _domain(proto.domain),
             proto.op_type,

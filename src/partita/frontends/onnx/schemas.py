@@ -18,7 +18,7 @@ from partita.frontends.onnx.elements import CODES, element_name
 from partita.frontends.onnx.parsing import Parser
 
 OLDEST_OPSET = 7
-NEWEST_OPSET = 29
+NEWEST_OPSET = min(29, defs.onnx_opset_version())
 
 
 @dataclass(frozen=True)

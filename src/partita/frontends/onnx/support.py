@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import defs, helper
+from onnx import helper
 
 from partita import limits
 from partita.dtypes import Array
@@ -67,8 +67,12 @@ def _require_few_operators(document: Document) -> None:
 def require_supported(document: Document) -> None:
     _require_few_operators(document)
     places: dict[str, list[str]] = defaultdict(list)
+    odd_weights: dict[str, str] = {}  # Outer graphs come first, so a graph finds those it captures.
     for graph, opsets in reachable(document):
-        for feature, place in _unsupported(document, graph, opsets):
+        own = {n: feature for n, x in graph.initializers.items() if (feature := _array_type(x))}
+        captured = {name: odd_weights[name] for name in graph.captures & odd_weights.keys()}
+        odd_weights.update(own)
+        for feature, place in _unsupported(document, graph, opsets, captured | own):
             places[feature].append(place)
     if places:
         lines = (f"\n  {feature}, at {_listed(found)}" for feature, found in places.items())
@@ -80,13 +84,13 @@ def _listed(places: list[str]) -> str:
     return ", ".join(places[:_PLACES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _unsupported(document: Document, graph: GraphDef, opsets: Opsets) -> Iterator[tuple[str, str]]:
-    odd: dict[str, str] = {}
+def _unsupported(
+    document: Document, graph: GraphDef, opsets: Opsets, odd_weights: dict[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each feature and its place. An odd value is one whose type Partita does not have."""
+    odd = dict(odd_weights)
     for name, declared in (*graph.inputs.items(), *graph.outputs):
         if feature := _declared_type(declared):
-            odd[name] = feature
-    for name, array in graph.initializers.items():
-        if feature := _array_type(array):
             odd[name] = feature
     used: set[str] = set()
     for node in graph.nodes:
@@ -95,9 +99,9 @@ def _unsupported(document: Document, graph: GraphDef, opsets: Opsets) -> Iterato
             used.update(node.inputs + node.outputs)
         elif odd or node.attributes:
             names = [name for name in node.inputs + node.outputs if name in odd]
-            used.update(names)
+            used.update(names, *(inner.captures for inner in node.graphs))
             if node.title == "DequantizeLinear":  # It widens weights of any type as it reads them.
-                names = [name for name in names if name not in graph.initializers]
+                names = [name for name in names if name not in odd_weights]
             for feature in dict.fromkeys([*map(odd.get, names), *_attribute_types(node)]):
                 yield f"{node.title} with {feature}", node.place
     for name, feature in odd.items():
@@ -109,7 +113,7 @@ def _operator(node: NodeDef, opsets: Opsets) -> str | None:
     if node.domain not in opsets:
         raise FormatError(f"{node.title} at {node.place} is of a domain that has no opset")
     opset = opsets[node.domain]
-    if not node.domain and opset > min(NEWEST_OPSET, defs.onnx_opset_version()):
+    if not node.domain and opset > NEWEST_OPSET:
         return f"{node.title} of opset {opset}, which is too new"
     schema = schema_of(node.domain, node.operator, opset)
     if schema is None:

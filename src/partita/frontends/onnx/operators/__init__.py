@@ -16,8 +16,10 @@ from partita.frontends.onnx.operators import (  # noqa: F401
     randomness,
     recurrent,
     reductions,
+    sequences,
     shapes,
     signals,
+    softmax,
     windows,
 )
 from partita.frontends.onnx.operators.sizes import on_sizes

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from partita import graph, limits, ops, sym
-from partita.dtypes import BOOL, FLOAT32
+from partita.dtypes import BOOL, FLOAT32, INT64, DType
 from partita.errors import Error, LimitError, TraceError, UnsupportedError
-from partita.frontends.onnx.document import GraphDef
+from partita.frontends.onnx.document import GraphDef, ValueType
 from partita.frontends.onnx.elements import DTYPES
 from partita.frontends.onnx.node import Node, translates
 from partita.frontends.onnx.operators.looping import Step, repeat
@@ -63,7 +63,8 @@ def _loop(node: Node) -> tuple[Value, ...]:
 
     def run(index: Size, carried: Sequence[Value]) -> tuple[Condition, Any, Any]:
         scope = node.scope.within(index)
-        going, *rest = scope.call(body, [Known.of(index), Known.of(True, BOOL), *carried])
+        counters = map(_as_declared, (index, True), (INT64, BOOL), body.inputs.values())
+        going, *rest = scope.call(body, [*counters, *carried])
         stop = not is_counted and sym.negate(node.condition(going))
         return stop, rest[: len(state)], _tensors(node, rest[len(state) :])
 
@@ -82,6 +83,11 @@ def _loop(node: Node) -> tuple[Value, ...]:
         rows.append(yielded)
     stacks = [joins.stack(list(column)) for column in zip(*rows, strict=True)]
     return (*state, *(stacks if rows else _empty_stacks(node, body, 1 + len(state))))
+
+
+def _as_declared(element: Size, dtype: DType, declared: ValueType) -> Known:
+    """A body may take the iteration's number and the condition as vectors of one element."""
+    return Known.of([element] if declared.shape else element, dtype)
 
 
 def _rolled(node: Node, count: Size, run: Callable[..., Any]) -> tuple[Value, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from partita import ops, sym
-from partita.dtypes import FLOAT32, INT64, computed_in
+from partita.dtypes import INT64, computed_in
 from partita.frontends.onnx.node import Node, translates
 from partita.frontends.onnx.operators.looping import Step, repeat
 from partita.ops.arguments import as_size, require_rank, require_sizes
@@ -91,7 +91,7 @@ def _roi_align(node: Node, x: Tensor, regions: Tensor, images: Tensor) -> Tensor
     require_rank(x, 4, 4)
     require_rank(images, 1, 1)
     require_sizes(regions, (*images.sizes, 4), "rois")
-    edges = cast(regions, FLOAT32) * node["spatial_scale"]
+    edges = cast(regions, computed_in(regions.dtype)) * node["spatial_scale"]
     rows = _samples(node, edges[:, 1], edges[:, 3], node["output_height"], x.sizes[2])
     columns = _samples(node, edges[:, 0], edges[:, 2], node["output_width"], x.sizes[3])
     # The axes are (region, channel, row, column, then a sample and a neighbour for each of those).

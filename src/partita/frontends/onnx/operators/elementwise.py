@@ -9,14 +9,13 @@ from typing import Any
 
 from partita import ops
 from partita.dtypes import FLOAT64, is_float, promote
-from partita.errors import UnsupportedError
 from partita.frontends.onnx.node import Node, translates
 from partita.frontends.onnx.values import dense
 from partita.ops.arithmetic import any_true, in_float32
 from partita.ops.primitives import Bitcast
 from partita.ops.promotion import cast, expanded
 from partita.ops.tensor import Tensor
-from partita.sym import all_of, negate, say
+from partita.sym import all_of, negate
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor IsNaN Log1p Mul "
@@ -119,7 +118,8 @@ def _mean(node: Node, *operands: Tensor) -> Tensor:
 
 @translates("Clip")
 def _clip(node: Node, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
-    bounds = (node.get("min"), node.get("max")) if node.version < 11 else (low, high)
+    given = {"min": low, "max": high}
+    bounds = [node.get(name) if t is None else ops.reshape(t, ()) for name, t in given.items()]
     return x if all(bound is None for bound in bounds) else ops.clamp(x, *bounds)
 
 
@@ -157,8 +157,7 @@ def _celu(node: Node, x: Tensor) -> Tensor:
 def _dropout(node: Node, x: Tensor, ratio: Tensor | None, training: Tensor | None) -> Any:
     if training is not None:
         drops = all_of(node.condition(training), ratio is None or any_true(ratio != 0))
-        message = say("Dropout in training mode is not supported", error=UnsupportedError)
-        node.builder.require(negate(drops), message)
+        node.refuse_unless(negate(drops), "in training mode")
     if not node.gives(1):
         return x
     return x, ops.ones_like(x, dtype="bool" if node.version >= 10 else None)

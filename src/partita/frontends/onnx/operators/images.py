@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from partita import ops, sym
-from partita.dtypes import FLOAT64, INT64
+from partita.dtypes import FLOAT32, FLOAT64, INT64
 from partita.errors import ShapeError
 from partita.frontends.onnx.node import Node, translates
-from partita.frontends.onnx.values import dense
+from partita.frontends.onnx.values import Known, dense, known, tensor_of
 from partita.ops.arguments import as_size
 from partita.ops.nn.resize import resize, scaled_length
 from partita.ops.promotion import as_tensor, cast
@@ -19,15 +21,33 @@ from partita.sym import Size
 _ASPECT_POLICIES = {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum}
 
 
-def _numbers(node: Node, name: str, count: int) -> list[Any] | None:
+def _numbers(node: Node, name: str, count: int) -> list[Tensor] | None:
     """A float vector's elements. Old exporters give an empty one for an input that they omit."""
-    vector = node.tensor(name)
-    if vector is None:
-        return node.get(name)  # type: ignore[no-any-return]
+    value = (
+        Known.constant(np.array(node[name], FLOAT32))
+        if name in node.attributes
+        else node.input(name)
+    )
+    if value is None:
+        return None
+    vector = tensor_of(value, node.builder)
     given = node.builder.specialize(sym.product(vector.sizes))
     if given not in (0, count):
         raise ShapeError(f"{node.definition.operator} needs {count} {name}, but got {given}")
     return [ops.select(vector, 0, n) for n in range(given)] or None
+
+
+def _scaled_length(length: Size, scale: Tensor) -> Size:
+    """The product is a float32, as in ONNX Runtime: 10 times 0.7 gives 7, and exactly it gives 6.
+
+    A scale such as 2 or 1.5 leaves nothing to round, so its length stays an expression.
+    """
+    builder, fixed = scale.builder, known(scale)
+    if fixed is not None and not ((value := fixed.array.item()) > 0 and value * 256 % 1 > 0):
+        return scaled_length(length, scale, builder)
+    return as_size(
+        cast(ops.floor(cast(as_tensor(length, builder), FLOAT32) * scale), INT64), builder
+    )
 
 
 def _keeping_aspect(node: Node, x: Tensor, sizes: dict[int, Size]) -> tuple[Any, Any]:
@@ -53,7 +73,7 @@ def _resize(node: Node, x: Tensor) -> Tensor:
         )
     else:
         scales = dict(zip(axes, factors, strict=True))
-        lengths = {a: scaled_length(x.sizes[a], scale, x.builder) for a, scale in scales.items()}
+        lengths = {axis: _scaled_length(x.sizes[axis], scale) for axis, scale in scales.items()}
     # Before opset 11 there was no choice of coordinates, and ONNX Runtime rounds up to shrink.
     if node.version == 10 and node["mode"] == "nearest":
         for axis in axes:

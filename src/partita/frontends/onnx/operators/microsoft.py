@@ -7,38 +7,39 @@ from typing import Any
 
 from partita import ops, sym
 from partita.dtypes import INT32, INT64
-from partita.errors import UnsupportedError
 from partita.frontends.onnx.node import F, Node, translates
 from partita.frontends.onnx.operators.attention import after, merge_heads, split_heads
-from partita.ops.arguments import require_rank, require_sizes
+from partita.ops.arguments import require_rank
 from partita.ops.creation import positions
 from partita.ops.cutting.joins import cat, stack
 from partita.ops.nn.attention import attend, repeat_heads
 from partita.ops.promotion import cast
 from partita.ops.tensor import Tensor
-
-Optional = Tensor | None
+from partita.sym import Size
 
 
 def _contributed(*names: str, note: str = "") -> Callable[[F], F]:
     return translates(*(f"com.microsoft.{name}" for name in names), note=note, is_contributed=True)
 
 
-def _only(node: Node, *, inputs: int, outputs: int, attributes: str) -> None:
-    """With no schema to check against, whatever is not understood here has to be refused."""
+def _only(node: Node, *, inputs: int, outputs: int, attributes: str, **idle: list[Any]) -> None:
+    """With no schema to check against, whatever is not understood here has to be refused.
+
+    The `attributes` may have any value. `idle` has the values at which others change nothing.
+    """
     if any(node.definition.inputs[inputs:]) or any(node.definition.outputs[outputs:]):
         node.refuse(f"with more than {inputs} inputs or {outputs} outputs")
-    for name, value in node.attributes.items():
-        if name not in attributes.split() and value not in (0, -1):
-            node.refuse(f"with {name}={value!r}")
+    for name in node.attributes:
+        if name not in attributes.split():
+            node.choice(name, idle.get(name, ()))
 
 
-def _plus(x: Tensor, other: Optional) -> Tensor:
+def _plus(x: Tensor, other: Tensor | None) -> Tensor:
     return x if other is None else x + other
 
 
 @_contributed("Gelu", "BiasGelu", "FastGelu")
-def _gelu(node: Node, x: Tensor, bias: Optional) -> Tensor:
+def _gelu(node: Node, x: Tensor, bias: Tensor | None) -> Tensor:
     return ops.gelu(_plus(x, bias), "tanh" if node.definition.operator == "FastGelu" else "none")
 
 
@@ -49,7 +50,14 @@ def _quick_gelu(node: Node, x: Tensor) -> Tensor:
 
 @_contributed("FusedMatMul")
 def _fused_mat_mul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    _only(node, inputs=2, outputs=1, attributes="alpha transA transB")
+    _only(
+        node,
+        inputs=2,
+        outputs=1,
+        attributes="alpha transA transB",
+        transBatchA=[0],
+        transBatchB=[0],
+    )
     a, b = (x.mT if node.get(n) and x.ndim > 1 else x for x, n in ((a, "transA"), (b, "transB")))
     return ops.matmul(a, b) * float(node.get("alpha", 1))
 
@@ -67,7 +75,7 @@ def _skip_norm(node: Node, x: Tensor, skip: Tensor, scale: Tensor) -> tuple[Any,
 
 @_contributed("EmbedLayerNormalization")
 def _embed_layer_norm(
-    node: Node, ids: Tensor, segments: Optional, words: Tensor, places: Tensor
+    node: Node, ids: Tensor, segments: Tensor | None, words: Tensor, places: Tensor
 ) -> tuple[Tensor, ...]:
     require_rank(ids, 2, 2)
     kinds, scale, shift, mask, order = map(node.tensor, range(4, 9))
@@ -75,27 +83,25 @@ def _embed_layer_norm(
     total = ops.embedding(ids, words) + ops.embedding(order, places)
     total = total if segments is None else total + ops.embedding(segments, kinds)
     normal = ops.layer_norm(total, total.sizes[-1:], scale, shift, node.get("epsilon", 1e-12))
-    return (
-        normal,
-        cast(ops.sum(ops.zeros_like(ids) if mask is None else mask == 1, 1), INT32),
-        total,
-    )
+    lengths = ops.sum(ops.zeros_like(ids) if mask is None else mask == 1, 1)
+    return normal, cast(lengths, INT32), total
 
 
-def _padding_bias(node: Node, mask: Optional, key: Tensor) -> Optional:
+def _padding_bias(node: Node, mask: Tensor | None, key: Tensor) -> Tensor | None:
     """A mask of lengths, or of ones and zeros by key or by query and key, as a bias of scores."""
     if mask is None:
         return None
     require_rank(mask, 1, 3, "a mask")
     if mask.ndim == 1:
-        require_sizes(mask, key.sizes[:1], "lengths")
+        is_lengths = sym.eq(mask.sizes[0], key.sizes[0])
+        node.refuse_unless(is_lengths, "with a mask that is not one length for each row")
         mask = positions(key.sizes[2], node.builder) < mask[:, None]
     is_seen = cast(mask, INT64) > 0
     bias = ops.where(is_seen, 0.0, node.get("mask_filter_value", -10000.0))
     return cast(bias[:, None, None] if mask.ndim == 2 else bias[:, None], key.dtype)
 
 
-def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, *masks: Optional) -> Tensor:
+def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, *masks: Tensor | None) -> Tensor:
     padding, bias = _padding_bias(node, masks[0], key), masks[1]
     diagonal = key.sizes[2] - query.sizes[2] if node.get("unidirectional") else None
     bias = bias if padding is None else _plus(padding, bias)
@@ -106,11 +112,19 @@ def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, *masks: Optio
 _ATTENTION_ATTRIBUTES = "num_heads scale unidirectional mask_filter_value"
 
 
-@_contributed("Attention", note="No rotary embedding or shared cache buffer")
+@_contributed(
+    "Attention", note="No rotary embedding, shared cache buffer or mask of start positions"
+)
 def _attention(
-    node: Node, x: Tensor, weight: Tensor, bias: Optional, mask: Optional, past: Optional
+    node: Node,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    past: Tensor | None,
 ) -> tuple[Tensor, ...]:
-    _only(node, inputs=6, outputs=2, attributes=f"{_ATTENTION_ATTRIBUTES} qkv_hidden_sizes")
+    names = f"{_ATTENTION_ATTRIBUTES} qkv_hidden_sizes rotary_embedding_dim"
+    _only(node, inputs=6, outputs=2, attributes=names, do_rotary=[0], past_present_share_buffer=[0])
     widths = node.get("qkv_hidden_sizes") or [weight.sizes[-1] // 3] * 3
     parts = _plus(x @ weight, bias).split(widths, -1).exactly(3)
     query, key, value = (split_heads(part, node["num_heads"]) for part in parts)
@@ -120,18 +134,25 @@ def _attention(
     return (result, stack([key, value])) if node.gives(1) else (result,)
 
 
-@_contributed("MultiHeadAttention", note="No packed operands or shared cache buffer")
+@_contributed(
+    "MultiHeadAttention", note="No packed operands, shared cache buffer or mask of start positions"
+)
 def _multi_head_attention(node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
     _only(node, inputs=8, outputs=3, attributes=_ATTENTION_ATTRIBUTES)
     bias, mask, score_bias, past_key, past_value = map(node.tensor, range(3, 8))
     if len(operands) < 3 or any(x is None or x.ndim > 4 for x in operands[:3]):
         node.refuse("with packed operands")
-    heads, start = [], 0
+    heads: list[Tensor] = []
+    start: Size = 0
     for x in operands[:3]:
         if x.ndim == 3:
             own = None if bias is None else bias.narrow(0, start, x.sizes[2])
-            x, start = split_heads(_plus(x, own), node["num_heads"]), start + x.sizes[2]  # type: ignore[assignment]
+            x, start = split_heads(_plus(x, own), node["num_heads"]), start + x.sizes[2]
         heads.append(x)
+    if node.get("unidirectional"):  # Nothing says how unequal queries and keys would line up.
+        queries, keys = heads[0].sizes[2], heads[1].sizes[2]
+        is_aligned = sym.any_of(sym.eq(queries, keys), sym.eq(queries, 1))
+        node.refuse_unless(is_aligned, "that is unidirectional, with unequal queries and keys,")
     key, value = after(past_key, heads[1]), after(past_value, heads[2])
     return _attend(node, heads[0], key, value, mask, score_bias), key, value
 
@@ -150,8 +171,8 @@ def _rotated(x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, *, interleaved
 
 @_contributed("RotaryEmbedding")
 def _rotary_embedding(node: Node, x: Tensor, places: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    _only(node, inputs=4, outputs=1, attributes="interleaved num_heads rotary_embedding_dim scale")
-    node.choice("scale", (1.0,), 1.0)
+    names = "interleaved num_heads rotary_embedding_dim"
+    _only(node, inputs=4, outputs=1, attributes=names, scale=[1], is_packed_batching=[0])
     if width := node.get("rotary_embedding_dim"):
         cos, sin = cos[:, : width // 2], sin[:, : width // 2]
     count = node.get("num_heads") or x.sizes[-1] // (2 * cos.sizes[-1])
@@ -164,8 +185,13 @@ def _rotary_embedding(node: Node, x: Tensor, places: Tensor, cos: Tensor, sin: T
 
 @_contributed("GroupQueryAttention", note="A cache that grows, and rows of one length")
 def _group_query_attention(node: Node, query: Tensor, key: Any, value: Any) -> tuple[Tensor, ...]:
-    names = "num_heads kv_num_heads scale do_rotary rotary_interleaved"
-    _only(node, inputs=9, outputs=3, attributes=names)
+    _only(
+        node, inputs=9, outputs=3,
+        attributes="num_heads kv_num_heads scale causal do_rotary rotary_interleaved "
+        "qk_norm_epsilon q_norm_epsilon k_norm_epsilon",
+        softcap=[0], local_window_size=[-1], sliding_window_cache=[0], smooth_softmax=[-1, 0],
+        qk_output=[0], kv_cache_bit_width=[0], k_quant_type=["NONE"], v_quant_type=["NONE"],
+    )  # fmt: skip
     past_key, past_value, lasts, total, cos, sin = map(node.tensor, range(3, 9))
     heads, shared = node["num_heads"], node["kv_num_heads"]
     if key is None:
@@ -175,25 +201,16 @@ def _group_query_attention(node: Node, query: Tensor, key: Any, value: Any) -> t
         query, key, value = map(split_heads, (query, key, value), (heads, shared, shared))
     seen, length = 0 if past_key is None else past_key.sizes[2], query.sizes[2]
     is_ragged = ops.any(lasts != seen + length - 1) | ops.any(total != seen + length)
-    message = sym.say(
-        "GroupQueryAttention with padded rows or a shared cache buffer is not supported",
-        error=UnsupportedError,
-    )
-    node.builder.require(sym.negate(node.condition(is_ragged)), message)
+    is_even = sym.negate(node.condition(is_ragged))
+    node.refuse_unless(is_even, "with padded rows or a shared cache buffer")
     if node.get("do_rotary"):
         if cos is None or sin is None:
             node.reject("needs cos_cache and sin_cache for do_rotary")
-        places, pairing = (
-            (positions(length, node.builder) + seen)[None],
-            node.get("rotary_interleaved"),
-        )
-        query, key = (
-            _rotated(x, places, cos, sin, interleaved=bool(pairing)) for x in (query, key)
-        )
+        places = (positions(length, node.builder) + seen)[None]
+        pairing = bool(node.get("rotary_interleaved"))
+        query, key = (_rotated(x, places, cos, sin, interleaved=pairing) for x in (query, key))
     key, value = after(past_key, key), after(past_value, value)
     wide = (repeat_heads(x, heads) for x in (key, value))
-    return (
-        merge_heads(attend(query, *wide, scale=node.get("scale") or None, diagonal=seen)),
-        key,
-        value,
-    )
+    diagonal = seen if node.get("causal", 1) else None
+    result = attend(query, *wide, scale=node.get("scale") or None, diagonal=diagonal)
+    return merge_heads(result), key, value

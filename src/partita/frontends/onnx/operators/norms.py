@@ -5,31 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 from partita import ops
-from partita.dtypes import FLOAT32, computed_in
+from partita.dtypes import FLOAT32, computed_in, promote
 from partita.frontends.onnx.node import Node, translates
 from partita.ops.nn.norms import normalize_across_channels, normalize_channels, scale_and_shift
-from partita.ops.promotion import cast
+from partita.ops.promotion import cast, expanded
 from partita.ops.tensor import Tensor
 
 
-@translates("LayerNormalization", is_contributed=True)
-def _layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None) -> Any:
-    axis = node.axis(x.ndim, default=-1)
-    epsilon, axes = node.get("epsilon", 1e-5), tuple(range(axis, x.ndim))
-    result = ops.layer_norm(x, x.sizes[axis:], scale, bias, epsilon)
-    if node.output_count == 1:
-        return result
-    wide, stash = cast(x, computed_in(x.dtype)), node.dtype("stash_type", FLOAT32)
-    spread = ops.rsqrt(ops.var(wide, axes, correction=0, keepdim=True) + epsilon)
-    return result, cast(ops.mean(wide, axes, True), stash), cast(spread, stash)
-
-
 @translates("RMSNormalization")
-@translates("SimplifiedLayerNormalization", is_contributed=True)
-def _rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
-    shape = x.sizes[node.axis(x.ndim, default=-1) :]
-    normal = ops.rms_norm(x, shape, None, node.get("epsilon", 1e-5))
-    return scale_and_shift(cast(normal, scale.dtype), scale, None)
+@translates("LayerNormalization", "SimplifiedLayerNormalization", is_contributed=True)
+def _layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None) -> Any:
+    """Unlike in PyTorch, the scale and the bias broadcast, and the result has their type."""
+    axes = tuple(range(node.axis(x.ndim, default=-1), x.ndim))
+    dtype, wide = scale.dtype, computed_in(promote(x.dtype, scale.dtype))
+    weights = [None if w is None else expanded(cast(w, wide), x.sizes) for w in (scale, bias)]
+    x, statistics = cast(x, wide), []
+    if node.definition.operator == "LayerNormalization":
+        statistics.append(ops.mean(x, axes, True))
+        x = x - statistics[0]
+    statistics.append(ops.rsqrt(ops.mean(x * x, axes, True) + node.get("epsilon", 1e-5)))
+    result = scale_and_shift(x * statistics[-1], *weights)
+    return cast(result, dtype), *(cast(s, node.dtype("stash_type", FLOAT32)) for s in statistics)
 
 
 @translates("BatchNormalization", note="Inference only")
@@ -40,7 +36,8 @@ def _batch_normalization(
         node.refuse("in training mode")
     node.choice("spatial", (1,), 1)
     rows = x if x.ndim > 1 else ops.unsqueeze(x, 1)
-    return normalize_channels(rows, mean, variance, scale, bias, node["epsilon"]).reshape(x.sizes)  # type: ignore[no-any-return]
+    normal = normalize_channels(rows, mean, variance, scale, bias, node["epsilon"])
+    return ops.reshape(normal, x.sizes)
 
 
 @translates("InstanceNormalization")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from partita.ops.arguments import require_sizes
 from partita.ops.creation import positions
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import cast
-from partita.ops.shapes import along, remap
+from partita.ops.shapes import along, remap, without_dims
 from partita.ops.tensor import Tensor
 
 _UINT8: DType = np.dtype("uint8")
@@ -33,7 +32,7 @@ def _spread(node: Node, factor: Tensor, x: Tensor) -> Tensor:
         blocks = sym.ceildiv(x.sizes[axis], block)
         require_sizes(factor, replaced(x.sizes, axis, blocks), "scales and zero points")
         return remap(factor, x.sizes, lambda *at: replaced(at, axis, at[axis] // block))
-    if factor.sizes in ((), (1,)):
+    if factor.sizes in ((), (1,)) or node.get("axis", 1) >= x.ndim:
         return ops.reshape(factor, ())
     axis = node.axis(x.ndim, default=1)
     return ops.expand(along(factor, axis, x.ndim), x.sizes)
@@ -73,23 +72,35 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
     return cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - cast(zero, FLOAT32)
 
 
-def _by_row(factor: Any) -> Any:
-    return factor if factor is None or factor.ndim != 1 or factor.sizes == (1,) else factor[:, None]
+def _by_row(factor: Tensor) -> Tensor:
+    return ops.unsqueeze(factor, 1) if factor.ndim == 1 else factor
+
+
+def _integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    """By float32 products, which are the fast ones, over stretches short enough to be exact.
+
+    A vector stays a row or a column of the result, where the scales can find it.
+    """
+    a = _centred(a[None] if a.ndim == 1 else a, None if a_zero is None else _by_row(a_zero))
+    b = _centred(_by_row(b), b_zero)
+    depth = b.sizes[-2]
+    if not isinstance(depth, int) or a.sizes[-1] != depth or not 0 < depth <= _EXACT_TERMS**2:
+        return cast(ops.matmul(cast(a, FLOAT64), cast(b, FLOAT64)), INT32)
+    spans = [(start, min(_EXACT_TERMS, depth - start)) for start in range(0, depth, _EXACT_TERMS)]
+    parts = (a.narrow(-1, *span) @ b.narrow(-2, *span) for span in spans)
+    return functools.reduce(ops.add, (cast(part, INT32) for part in parts))
+
+
+def _without_vectors(product: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    pairs = (product.ndim - 2, a), (product.ndim - 1, b)
+    return without_dims(product, [dim for dim, operand in pairs if operand.ndim == 1])
 
 
 @translates("MatMulInteger")
 def _mat_mul_integer(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
 ) -> Tensor:
-    """By float32 products, which are the fast ones, over stretches short enough to be exact."""
-    a, b = _centred(a, _by_row(a_zero)), _centred(b, b_zero)
-    inner = max(b.ndim - 2, 0)
-    depth = b.sizes[inner]
-    if not isinstance(depth, int) or a.sizes[-1] != depth or not 0 < depth <= _EXACT_TERMS**2:
-        return cast(ops.matmul(cast(a, FLOAT64), cast(b, FLOAT64)), INT32)
-    spans = [(start, min(_EXACT_TERMS, depth - start)) for start in range(0, depth, _EXACT_TERMS)]
-    parts = (a.narrow(-1, *span) @ b.narrow(inner, *span) for span in spans)
-    return functools.reduce(ops.add, (cast(part, INT32) for part in parts))
+    return _without_vectors(_integer_product(a, b, a_zero, b_zero), a, b)
 
 
 @translates("ConvInteger")
@@ -107,9 +118,9 @@ def _conv_integer(
 @translates("QLinearMatMul")
 def _q_linear_mat_mul(node: Node, *operands: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = operands
-    total = cast(_mat_mul_integer(node, a, b, a_zero, b_zero), FLOAT32)
+    total = cast(_integer_product(a, b, a_zero, b_zero), FLOAT32)
     factor = cast(_by_row(a_scale), FLOAT32) * cast(b_scale, FLOAT32) / _by_row(scale)
-    return _saturated(total * factor, _by_row(zero), zero.dtype)
+    return _without_vectors(_saturated(total * factor, _by_row(zero), zero.dtype), a, b)
 
 
 @translates("QLinearConv")
@@ -138,8 +149,8 @@ def _mat_mul_n_bits(
     zeros: Tensor | None,
     order: Tensor | None,
 ) -> Tensor:
-    if order is not None or node.get("weight_prepacked"):
-        node.refuse("with g_idx or prepacked weights")
+    if order is not None or node.get("weight_prepacked") or 0 in packed.sizes:
+        node.refuse("with g_idx, or with prepacked or empty weights")
     rows, depth, block = node["N"], node["K"], node["block_size"]
     bits, blocks = node.choice("bits", (2, 4, 8), 4), -(-depth // block)
     steps = cast(_unpacked(packed, rows, bits, blocks * block), x.dtype).reshape(

@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from partita import graph, ops, sym
-from partita.dtypes import FLOAT64, computed_in, is_float
+from partita import ops, sym
+from partita.dtypes import FLOAT64, INT64, computed_in, is_float
 from partita.frontends.onnx.node import Node, translates
-from partita.ops.arithmetic import in_float32
-from partita.ops.creation import positions
 from partita.ops.primitives import (
-    Cast,
     Concat,
-    Elementwise,
-    Expand,
     Narrow,
-    Reduce,
-    Reshape,
     Scan,
     identity,
 )
@@ -43,7 +36,8 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
     if is_float(x.dtype):
         return ops.mean(x, axes, True) if axes else x
     count = sym.product(x.sizes[axis] for axis in axes)
-    return ops.div(_over("add", x, axes), sym.maximum(count, 1), rounding_mode="trunc")
+    total = _over("add", x if x.dtype.itemsize == 8 else cast(x, INT64), axes)
+    return ops.div(total, sym.maximum(count, 1), rounding_mode="trunc")
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
@@ -55,7 +49,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "ReduceL1": lambda x, axes: _over("add", abs(x), axes),
     "ReduceL2": lambda x, axes: ops.sqrt(_over("add", ops.square(_real(x)), axes)),
     "ReduceSumSquare": lambda x, axes: _over("add", x * x, axes),
-    "ReduceLogSum": lambda x, axes: ops.log(_real(_over("add", x, axes))),
+    "ReduceLogSum": lambda x, axes: ops.log(_over("add", _real(x), axes)),
     "ReduceLogSumExp": lambda x, axes: ops.logsumexp(_real(x), axes, True) if axes else x,
 }
 
@@ -86,61 +80,6 @@ def _cumulative(node: Node, x: Tensor) -> Tensor:
         x = first.apply(Concat(axis), x).apply(Narrow(axis, 0, x.sizes[axis]))
     result = x.apply(Scan(combine, axis))
     return ops.flip(result, axis) if node["reverse"] else result
-
-
-def _hardmax(x: Tensor, axis: int) -> Tensor:
-    places = positions(x.sizes[axis], x.builder, trailing=x.ndim - 1 - axis)
-    return cast(places == ops.argmax(x, axis, True), x.dtype)
-
-
-def _log_of_total(shifted: Tensor, axes: Axes) -> Tensor:
-    """log(sum(exp(shifted))) where the greatest is 0, exact also when the others add little."""
-    is_peak = shifted == 0
-    peaks = _over("add", cast(is_peak, shifted.dtype), axes)
-    return ops.log1p(_over("add", ops.where(is_peak, 0, ops.exp(shifted)), axes) + (peaks - 1))
-
-
-@in_float32
-def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    shifted = x - _over("maximum", x, (axis,))
-    return shifted - _log_of_total(shifted, (axis,))
-
-
-def _beneath(node: graph.Node, *through: type) -> graph.Node:
-    while isinstance(node.op, through):
-        (node,) = node.operands
-    return node
-
-
-@translates("Log")
-def _log(node: Node, x: Tensor) -> Tensor:
-    """A LogSoftmax that is written out in its steps is as exact as the operator."""
-    total = _beneath(x.node, Cast)
-    if isinstance(total.op, Reduce) and total.op.combine == "add":
-        powers = _beneath(total.operands[0], Cast)
-        if powers.op == Elementwise("exp"):
-            shifted, axes = Tensor(powers.operands[0], x.builder), total.op.dims
-            if _is_less_its_maximum(_beneath(shifted.node, Cast), axes):
-                return cast(_log_of_total(cast(shifted, total.dtype), axes), x.dtype)
-    return ops.log(x)
-
-
-def _is_less_its_maximum(difference: graph.Node, axes: Axes) -> bool:
-    if difference.op != Elementwise("sub"):
-        return False
-    values, peak = (_beneath(side, Cast, Expand) for side in difference.operands)
-    return peak.op == Reduce("maximum", axes) and _beneath(peak.operands[0], Cast) is values
-
-
-_NORMALISERS = {"Softmax": ops.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}
-
-
-@translates(*_NORMALISERS)
-def _softmax(node: Node, x: Tensor) -> Tensor:
-    normalise, axis = _NORMALISERS[node.definition.operator], node.axis(x.ndim)
-    if node.version >= 13:
-        return normalise(x, axis)
-    return normalise(ops.flatten(x, axis), axis).apply(Reshape(x.sizes))
 
 
 @translates("TopK")

@@ -161,7 +161,8 @@ def _space_to_depth(node: Node, x: Tensor) -> Tensor:
 @translates("Pad")
 def _pad(node: Node, x: Tensor) -> Any:
     modes = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-    axes, pads = node.axes(x.ndim) or range(x.ndim), node.sizes("pads") or ()
+    given, pads = node.axes(x.ndim), node.sizes("pads") or ()
+    axes = range(x.ndim) if given is None else given
     if len(pads) != 2 * len(axes):
         raise ShapeError(f"Pad got {len(pads)} pads for {len(axes)} axes")
     fill = node.tensor("constant_value")

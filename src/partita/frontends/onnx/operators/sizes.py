@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from partita import sym
-from partita.dtypes import BOOL, INT32, INT64, Array
+from partita.dtypes import BOOL, INT32, INT64, Array, DType
 from partita.errors import DivisionError, Error
 from partita.frontends.onnx.node import Node
 from partita.frontends.onnx.values import SIZE_DTYPES, Known, is_small, known, sizes_of
@@ -103,8 +103,18 @@ def _each(node: Node, function: Callable[..., Any], *operands: Known) -> Array:
     return np.asarray(each(*(x.array.astype(object) for x in operands)), object)
 
 
+def _typed(node: Node, elements: Any, dtype: DType) -> Known:
+    """A number wraps around, as in a kernel. A size cannot, so it has to fit."""
+    result = Known.of(elements, dtype)
+    if dtype == INT32 and result.is_symbolic:
+        for size in result.array.flat:
+            fits = sym.all_of(sym.ge(size, -(2**31)), sym.lt(size, 2**31))
+            node.builder.require(fits, say("the size {} does not fit in int32", size))
+    return result
+
+
 def _arithmetic(function: Callable[..., Any]) -> Rule:
-    return lambda node, *xs: Known.of(_each(node, function, *xs), xs[-1].dtype)
+    return lambda node, *xs: _typed(node, _each(node, function, *xs), xs[-1].dtype)
 
 
 def _comparison(function: Callable[[Size, Size], Condition]) -> Rule:
@@ -148,12 +158,9 @@ def _cast(node: Node, x: Known, like: Known | None = None) -> Any:
     def convert(element: Any) -> Any:
         if BOOL in (dtype, x.dtype):
             return sym.ne(element, 0) if dtype == BOOL else sym.select(element, 1, 0)
-        if dtype == INT32 and not isinstance(element, int):
-            fits = sym.all_of(sym.ge(element, -(2**31)), sym.lt(element, 2**31))
-            node.builder.require(fits, say("the size {} does not fit in int32", element))
         return element
 
-    return Known.of(_each(node, convert, x), dtype)
+    return _typed(node, _each(node, convert, x), dtype)
 
 
 def _where(node: Node, flags: Known, x: Known, other: Known) -> Any:
@@ -167,7 +174,7 @@ def _reduction(function: Callable[[list[Size]], Size]) -> Rule:
         if not node.axes(1) and node.get("noop_with_empty_axes"):
             return x
         result = function(x.array.tolist())
-        return Known.of([result] if node["keepdims"] else result, x.dtype)
+        return _typed(node, [result] if node["keepdims"] else result, x.dtype)
 
     return rule
 

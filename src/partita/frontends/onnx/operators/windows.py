@@ -103,7 +103,7 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
     windows, counts_pads = _windows(node, x), bool(node["count_include_pad"])
     # ONNX's reference counts the part of a window that overhangs the pads. PyTorch and ONNX Runtime
     # do not, and exported models mean theirs. Only with dilations is there no such tradition.
-    if counts_pads and node.get("ceil_mode") and any(w.dilation > 1 for w in windows):
+    if counts_pads and any(w.dilation > 1 and w.overhang != 0 for w in windows):
         node.refuse("with dilations, ceil_mode and count_include_pad together")
     return pooling.avg_pool(x, windows, count_include_pad=counts_pads)
 
