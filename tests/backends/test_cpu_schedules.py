@@ -53,6 +53,25 @@ def test_a_convolution_between_channels_first_tensors():
     agree("cpu", function, ["b 20 h w"], each("b h w", (1, 3, 4), (2, 5, 37)))
 
 
+def test_rows_of_taps_are_written_out():
+    square, long = constant(20, 1, 7, 7), constant(20, 1, 15)
+
+    def function(t, x):
+        along = t.conv1d(x[:, :, 0], long, padding=7, groups=20)
+        return t.conv2d(x, square, padding=3, groups=20), along, t.max_pool2d(x, 5, 1, 2)
+
+    agree("cpu", function, ["b 20 h w"], each("b h w", (1, 1, 1), (2, 9, 37)))
+
+
+def test_transposed_tiles_are_interleaved():
+    weight = constant(8, 20, 4, 4)
+
+    def function(t, x):
+        return t.conv_transpose2d(x, weight, stride=2, padding=1)
+
+    agree("cpu", function, ["b 8 h w"], each("b h w", (1, 1, 1), (2, 3, 37)))
+
+
 def test_results_too_large_for_the_caches():
     model = pt.compile(lambda x: pt.cat([x[:, 5:], -x], 1), [pt.Spec(("m", "n"))])
     for shape in [(2500, 1029), (2501, 1000)]:

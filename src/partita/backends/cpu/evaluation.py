@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import Any, cast
 
 from partita import sym
@@ -24,12 +24,13 @@ from partita.lower.nests import (
     parameters,
     slot_count,
 )
-from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of
+from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of, walk
 from partita.ops.primitives import identity
 from partita.sym import Axis, Size
 from partita.sym.expr import Atom
 
 _UNROLLED = (2, 3)
+_WINDOWS, _FEW_TERMS = range(4, 17), 6
 _MOST_FETCHED = 8 * CACHE_LINE
 
 
@@ -283,7 +284,7 @@ class Evaluator(Sizes):
         """`own` of the reduction's terms are taken at a time."""
         code, axes = self.code, term.loops.members
         dtype = accumulator_type(term.combine, term.dtype, term.loops.count, own)
-        start = identity(term.combine, dtype)
+        start, combine = identity(term.combine, dtype), partial(elements.apply, term.combine)
         total = code.variable(code.constant(start, dtype, lanes))
 
         def take() -> None:
@@ -293,11 +294,24 @@ class Evaluator(Sizes):
                 if self.lanes and self.lanes.mask is not None:
                     value = self.lanes.mask.choose(value, start)
                 value = value.padded(lanes, start)
-            total.value = elements.apply(term.combine, total.value, value)
+            total.value = combine(total.value, value)
+
+        def take_row() -> None:
+            """In pairs, so that no step waits for all the steps before it."""
+            self.hoist([term.operand], axes[-1:])
+            values = []
+            for position in range(cast(int, axes[-1].extent)):
+                with self.at({axes[-1]: code.word(position)}):
+                    values.append(self.value(term.operand).to(dtype))
+            even, odd = (reduce(combine, values[first::2]) for first in (0, 1))
+            total.value = combine(total.value, combine(even, odd))
 
         if term.loops.count != 0:
             with self.not_empty(axes):
-                self.nested(axes, [term.operand], take, own)
+                if own == 1 and _has_short_rows(term):
+                    self.nested(axes[:-1], [term.operand], take_row)
+                else:
+                    self.nested(axes, [term.operand], take, own)
         return total.value
 
     def _reduction_lanes(self, term: Reduction) -> int:
@@ -315,6 +329,12 @@ class Evaluator(Sizes):
         condition = sym.all_of(*(sym.ge(axis.extent, 1) for axis in axes))
         with self.code.when(condition is True or self.size(condition)), self.scope():
             yield
+
+
+def _has_short_rows(term: Reduction) -> bool:
+    """Whether its last loop is worth writing out, as a convolution's row of taps is."""
+    axes = term.loops.members
+    return bool(axes) and axes[-1].extent in _WINDOWS and len(walk(term.operand)) <= _FEW_TERMS
 
 
 @lru_cache(maxsize=4096)

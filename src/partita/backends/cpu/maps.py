@@ -104,16 +104,20 @@ def unrolled(nest: Nest) -> Nest:
     if not isinstance(nest, Map) or len(nest.loops.members) < 2 or reductions(nest):
         return nest
     *others, last = nest.loops.members
-    lines = (linear(term, others[-1]) for term in walk(nest) if isinstance(term, Load))
-    near = range(NEAR + 1)
-    if last.extent not in near or not all(line and line[0] in near for line in lines):
+    if last.extent not in range(NEAR + 1):
         return nest
     stores = (
         transform(store, partial(substitute, values={last: position}))
         for position in range(cast(int, last.extent))
         for store in nest.stores
     )
-    return Map(Loops(tuple(others)), tuple(stores))
+    flat = Map(Loops(tuple(others)), tuple(stores))
+    crossing = transposing.crossing(flat)
+    loads = (
+        t for t in walk(flat) if isinstance(t, Load) and not (crossing and t in crossing.values)
+    )
+    lines = (linear(load, others[-1]) for load in loads)
+    return flat if all(line and line[0] in range(NEAR + 1) for line in lines) else nest
 
 
 def emit_map(evaluator: Evaluator, nest: Map) -> None:
