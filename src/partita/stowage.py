@@ -56,6 +56,12 @@ def bytes_of(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def aligned_zeros(size: int, alignment: int) -> Array:
+    """Bytes in ordinary memory, whose address is a multiple of `alignment`."""
+    memory = np.zeros(size + alignment, np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:size]
+
+
 def stow(array: Array) -> Array:
     """An equal array that nothing may write: `array` itself if it is small, or there is no room."""
     if array.nbytes < LARGE or 0 in array.strides or array.dtype.hasobject or _mapping_of(array):

@@ -130,8 +130,7 @@ def _read(path: Path, constants: Sequence[Array]) -> Any:
         status = os.fstat(file.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
             raise PermissionError("someone else could have written it")
-        memory = np.empty(status.st_size + _ALIGNMENT, np.uint8)
-        contents = memory[-memory.ctypes.data % _ALIGNMENT :][: status.st_size]
+        contents = stowage.aligned_zeros(status.st_size, _ALIGNMENT)
         if not _TRAILER.size <= file.readinto(contents.data) == contents.size:
             raise pickle.UnpicklingError("it is truncated")
     body = contents[: -_TRAILER.size]

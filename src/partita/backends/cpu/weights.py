@@ -78,8 +78,7 @@ def arrays(recipes: Sequence[Recipe]) -> list[Array]:
     sizes = [math.prod(p.packed_shape) * p.stored.itemsize for p in packed]
     padded = [size + -size % ALIGNMENT for size in sizes]
     machine.make_room(sum(padded))
-    block = np.zeros(sum(padded) + ALIGNMENT, np.uint8)
-    start, panels = -block.ctypes.data % ALIGNMENT, {}
+    block, start, panels = stowage.aligned_zeros(sum(padded), ALIGNMENT), 0, {}
     for packing, size, step in zip(packed, sizes, padded, strict=True):
         panels[packing] = (
             block[start : start + size].view(packing.stored).reshape(packing.packed_shape)
@@ -87,7 +86,17 @@ def arrays(recipes: Sequence[Recipe]) -> list[Array]:
         start += step
     with ThreadPoolExecutor(_PACKING_THREADS) as pool:  # NumPy copies without the GIL.
         list((pool.map if start > _WORTH_THREADS else map)(Packing.fill, panels, panels.values()))
-    return [panels[r] if isinstance(r, Packing) else cast(Array, r.contents) for r in recipes]
+    return [panels[r] if isinstance(r, Packing) else _aligned(r) for r in recipes]
+
+
+def _aligned(constant: Buffer) -> Array:
+    """A vector that straddles two cache lines takes two loads. Large constants start a page."""
+    contents = cast(Array, constant.contents)
+    if contents.nbytes >= stowage.LARGE or contents.ctypes.data % ALIGNMENT == 0:
+        return contents
+    copy = stowage.aligned_zeros(contents.nbytes, ALIGNMENT).view(contents.dtype)
+    copy[...] = contents
+    return copy
 
 
 def narrowest_exact_type(contents: Array, target: Target) -> DType:
