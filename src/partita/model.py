@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import reprlib
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -180,7 +181,7 @@ class Model:
                 return backends.arrays_of(call.device).take(value)
             if type(value) is int and -(2**63) <= value < 2**63:
                 return np.array(value, INT64)
-            raise ArgumentError(f"expected an array or a 64-bit int, but got {value!r:.60}")
+            raise ArgumentError(f"expected an array or a 64-bit int, but got {reprlib.repr(value)}")
         except Error as error:
             known = (c.program.graph.parameters for c in self._compilations if c.key == call.key)
             name = next((f'"{nodes[position].origin.place}"' for nodes in known), position)

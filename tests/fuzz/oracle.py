@@ -82,6 +82,13 @@ class _Eager(_Torch):
         other = _through_numpy(_IN_NUMPY[name])
         return lambda x, y: (other if x.dtype == y.dtype in WIDE_UNSIGNED else own)(x, y)
 
+    def scaled_dot_product_attention(self, query, key, value, mask=None, **options):
+        """With no values or no queries PyTorch looks at no shapes, so the formula decides."""
+        if value.numel() and 0 not in query.shape[:-1]:
+            return F.scaled_dot_product_attention(query, key, value, mask, **options)
+        scores = query @ key.mT
+        return torch.zeros_like((scores if mask is None else scores.add_(mask)) @ value)
+
 
 _IN_NUMPY = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "maximum": np.maximum,
