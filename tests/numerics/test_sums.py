@@ -34,9 +34,20 @@ def test_a_long_running_sum_does_not_drift():
     assert _relative(pt.jit(lambda x: x.cumsum(0))(x), x.cumsum(dtype=np.float64)) <= EPS
 
 
-def test_a_long_sum_of_float64_stays_within_its_bound():
-    x = np.full(4_000_000, 0.1)
-    assert _relative(pt.jit(lambda x: x.sum())(x), math.fsum(x)) <= len(x) * 2.0**-53 / 4
+@pytest.mark.parametrize("shape", [(4_000_000,), (200_000, 20)])
+def test_a_long_sum_of_float64_does_not_drift(shape):
+    x = np.full(shape, 0.1)
+    total, running = pt.jit(lambda x: (x.sum(0), x.cumsum(0)))(x)
+    assert _relative(np.stack([total, running[-1]]), math.fsum([0.1] * len(x))) <= 8 * 2.0**-52
+
+
+def test_a_long_sum_of_float64_keeps_its_infinities():
+    x = np.ones((5, 1000))
+    x[:, 7], x[:, 500] = [np.inf, -np.inf, np.inf, np.nan, 1e308], [1, 1, -np.inf, 1, 1e308]
+    total, running = pt.jit(lambda x: (x.sum(1), x.cumsum(1)))(x)
+    np.testing.assert_array_equal(
+        [total, running[:, -1]], [[np.inf, -np.inf, *[np.nan] * 2, np.inf]] * 2
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -13,7 +13,7 @@ from partita.sym import Axis, Size, Symbol, Symbolic, linear_in, substitute
 from partita.sym.expr import Atom
 
 _SHORT_SUM = 256
-"""The most terms that one float32 accumulator takes. Longer sums are kept in float64."""
+"""The most terms that one plain accumulator takes."""
 
 _LEAST_ROW = 8
 """A reduction shorter than this does not deserve lanes of its own."""
@@ -62,10 +62,14 @@ def as_reduction(term: Dot | Reduction) -> Reduction:
     return Reduction(term.dtype, "add", term.loops, product)
 
 
+def is_long(count: Size, lanes: int = 1) -> bool:
+    """Whether a plain sum of so many terms could lose too much to rounding."""
+    return not isinstance(count, int) or count > _SHORT_SUM * lanes
+
+
 def accumulator_type(combine: str, dtype: DType, count: Size, lanes: int = 1) -> DType:
-    is_short = isinstance(count, int) and count <= _SHORT_SUM * lanes
-    is_long_sum = combine in ("add", "mul") and computed_in(dtype) == FLOAT32 and not is_short
-    return FLOAT64 if is_long_sum else computed_in(dtype)
+    widens = combine in ("add", "mul") and computed_in(dtype) == FLOAT32 and is_long(count, lanes)
+    return FLOAT64 if widens else computed_in(dtype)
 
 
 def reductions(nest: Term) -> list[Reduction]:

@@ -10,6 +10,7 @@ from typing import Any, cast
 from partita import sym
 from partita.backends.cpu import elements
 from partita.backends.cpu.accesses import Lanes, first_lanes, is_near
+from partita.backends.cpu.accumulators import Accumulator
 from partita.backends.cpu.code import CACHE_LINE, Code
 from partita.backends.cpu.sizes import Sizes
 from partita.backends.cpu.values import Pointer, Value
@@ -17,7 +18,6 @@ from partita.dtypes import BOOL, FLOAT32, computed_in
 from partita.lower import terms
 from partita.lower.hints import guess_count
 from partita.lower.nests import (
-    accumulator_type,
     as_reduction,
     is_contiguous,
     linear,
@@ -25,7 +25,6 @@ from partita.lower.nests import (
     slot_count,
 )
 from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of, walk
-from partita.ops.primitives import identity
 from partita.sym import Axis, Size
 from partita.sym.expr import Atom
 
@@ -283,28 +282,26 @@ class Evaluator(Sizes):
     def _accumulated(self, term: Reduction, lanes: int, own: int) -> Value:
         """`own` of the reduction's terms are taken at a time."""
         code, axes = self.code, term.loops.members
-        dtype = accumulator_type(term.combine, term.dtype, term.loops.count, own)
-        start, combine = identity(term.combine, dtype), partial(elements.apply, term.combine)
-        total = code.variable(code.constant(start, dtype, lanes))
+        total = Accumulator(code, term.combine, term.dtype, term.loops.count, lanes, own)
 
         def take() -> None:
-            value = self.value(term.operand).to(dtype)
+            value = self.value(term.operand).to(total.dtype)
             if own > 1:
                 value = value.repeated(self.lanes.count if self.lanes else 1)
                 if self.lanes and self.lanes.mask is not None:
-                    value = self.lanes.mask.choose(value, start)
-                value = value.padded(lanes, start)
-            total.value = combine(total.value, value)
+                    value = self.lanes.mask.choose(value, total.start)
+                value = value.padded(lanes, total.start)
+            total.take(value)
 
         def take_row() -> None:
-            """In pairs, so that no step waits for all the steps before it."""
+            """On its own first, so that no step waits for the rows before it."""
             self.hoist([term.operand], axes[-1:])
             values = []
             for position in range(cast(int, axes[-1].extent)):
                 with self.at({axes[-1]: code.word(position)}):
-                    values.append(self.value(term.operand).to(dtype))
-            even, odd = (reduce(combine, values[first::2]) for first in (0, 1))
-            total.value = combine(total.value, combine(even, odd))
+                    values.append(self.value(term.operand).to(total.dtype))
+            even, odd = (reduce(total.combined, values[first::2]) for first in (0, 1))
+            total.take(total.combined(even, odd))
 
         if term.loops.count != 0:
             with self.not_empty(axes):

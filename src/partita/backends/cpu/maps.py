@@ -11,13 +11,13 @@ from llvmlite import ir
 from partita import sym
 from partita.backends.cpu import elements, short_rows, transposing
 from partita.backends.cpu.accesses import NEAR
+from partita.backends.cpu.accumulators import Accumulator
 from partita.backends.cpu.code import ceil_divided
 from partita.backends.cpu.evaluation import Evaluator
 from partita.backends.cpu.tasks import Effort, own_units
 from partita.dtypes import FLOAT32, computed_in
 from partita.lower import terms
 from partita.lower.nests import (
-    accumulator_type,
     is_contiguous,
     linear,
     reads_along_itself,
@@ -37,7 +37,7 @@ from partita.lower.terms import (
     transform,
     walk,
 )
-from partita.ops.primitives import FUNCTIONS, identity
+from partita.ops.primitives import FUNCTIONS
 from partita.sym import Axis, Size, substitute
 
 _BLOCK = 2048
@@ -139,17 +139,15 @@ def emit_map(evaluator: Evaluator, nest: Map) -> None:
 
 
 def emit_running(evaluator: Evaluator, nest: Running) -> None:
-    code, store = evaluator.code, nest.store
-    dtype = accumulator_type(nest.combine, store.value.dtype, nest.along.count)
+    store, dtype = nest.store, nest.store.value.dtype
 
     def scan() -> None:
         lanes = evaluator.lanes.count if evaluator.lanes else 1
-        total = code.variable(code.constant(identity(nest.combine, dtype), dtype, lanes))
+        total = Accumulator(evaluator.code, nest.combine, dtype, nest.along.count, lanes)
 
         def step() -> None:
-            value = evaluator.value(store.value).to(dtype)
-            total.value = elements.apply(nest.combine, total.value, value)
-            evaluator.store(store.target, total.value.to(computed_in(store.value.dtype)))
+            total.take(evaluator.value(store.value).to(total.dtype))
+            evaluator.store(store.target, total.value.to(computed_in(dtype)))
 
         evaluator.nested(nest.along.members, [store], step)
 
