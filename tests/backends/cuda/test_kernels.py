@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import partita as pt
+from partita import sym
 from partita.backends.cuda import driver, gpus, interpreter
 from partita.backends.cuda.kernels import Source
 from partita.dtypes import BY_NAME, category
 from partita.ops.primitives import FUNCTIONS, Cast, Elementwise, Reduce, Scan
+from partita.ops.shapes import remap
 from tests.ops.oracle import Input, agree, cases, constant, each
 
 
@@ -66,6 +68,20 @@ def test_every_primitive_compiles(dtype, assembly):
 def test_declared_bounds_spare_the_kernel_with_64_bit_indices(assembly):
     assert set(assembly(lambda x: x + 1, pt.Spec(("n", 8)))) == {"i32", "i64"}
     assert set(assembly(lambda x: x + 1, pt.Spec((pt.Dim("n", max=10**6), 8)))) == {"i32"}
+
+
+def test_a_count_with_a_factor_past_32_bits_has_only_the_kernel_with_64_bit_indices(assembly):
+    specs = [pt.Spec((size,), "uint8") for size in (2**16, 2**16, "n")]
+    assert set(assembly(lambda x, y, z: x[:, None, None] + y[:, None] * z, *specs)) == {"i64"}
+
+
+def test_a_condition_on_sizes_does_not_wrap():
+    def function(x, y):
+        is_large = sym.ge(y.sizes[0] * y.sizes[0], 100)
+        return remap(x, x.sizes, lambda at: [sym.select(is_large, at, 0)]) + 1
+
+    model, x = pt.jit(function, device="cuda"), np.arange(3)
+    assert [model(x, np.empty((n, 0))).tolist() for n in (5, 2**16)] == [[1, 1, 1], [1, 2, 3]]
 
 
 def test_offsets_past_32_bits(place):

@@ -119,14 +119,14 @@ def _source(
 def _magnitudes(nest: Nest) -> tuple[Size, ...]:
     """Bounds on what must be exact: counts, values, and all that is compared or divided."""
     found: list[Term] = walk(nest)
-    own, exact = schedule(nest), list[Size](parameters(nest))
-    exact += [own.outer.count, *(term.count for term in found if isinstance(term, Loops))]
+    counts = [term.count for term in (schedule(nest).outer, *found) if isinstance(term, Loops)]
+    exact: list[Size] = [*parameters(nest), *counts]
     exact += [term.extent for term in found if isinstance(term, Line)]
     exact += [term.size for term in found if isinstance(term, SizeOf)]
-    for part in parts_of(*(size for term in found for size in term.sizes)):
+    for part in parts_of(*counts, *(size for term in found for size in term.sizes)):
         if isinstance(part, Sum):
             exact += part.terms.values()
-        elif axes_of(part) and not isinstance(part, Axis):
+        elif isinstance(part, Compare) or (axes_of(part) and not isinstance(part, Axis)):
             exact += _operands(part)
     return tuple(dict.fromkeys(map(_bound, exact)))
 
