@@ -99,6 +99,27 @@ def test_attention_of_any_rank(case, dtype):
     agree("cuda", function, [Input(axes, dtype) for axes in case], each("q k", (1, 5), (4, 3)))
 
 
+@pytest.mark.parametrize("batch", [(65_537, 1), (1, 257, 256)], ids=str)
+def test_attention_fits_its_batches_and_heads_into_a_grid(batch, calls, place):
+    x = torch.randn(*batch, 2, 4, device=place)
+    seen = calls(F, "scaled_dot_product_attention")
+    result = pt.jit(lambda x: pt.scaled_dot_product_attention(x, x, x), device="cuda")(x)
+    torch.testing.assert_close(result, (x @ x.mT / 2).softmax(-1) @ x)
+    assert max(size for query, *_ in seen for size in query.shape[:2]) <= 65_535
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_row_masked_with_the_least_float_is_not_taken_to_be_hidden(dtype, calls, place):
+    x, least = torch.randn(1, 2, 3, 8, dtype=dtype), torch.finfo(dtype).min
+    mask = torch.tensor([[least] * 3, [least, least / 2, -math.inf], [0, -1, least]], dtype=dtype)
+    wanted = F.scaled_dot_product_attention(x, x, x, mask)
+    seen = calls(F, "scaled_dot_product_attention")
+    model = pt.jit(lambda x, mask: pt.scaled_dot_product_attention(x, x, x, mask), device="cuda")
+    torch.testing.assert_close(model(x.to(place), mask.to(place)).cpu(), wanted)
+    scaled = seen[0][3].float() * math.log2(math.e)  # As the fused kernels take it.
+    assert scaled.isfinite().flatten().tolist() == mask.isfinite().flatten().tolist()
+
+
 def test_a_masked_row_is_nan_where_the_source_used_softmax():
     def function(t, x, bias):
         hidden = t.where(bias > 0.3, bias, -math.inf)

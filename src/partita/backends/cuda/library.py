@@ -5,6 +5,7 @@ Each function takes views of the plan's buffers, whose leading axes are the call
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ from partita.ops.nn.attention import Attention
 from partita.ops.nn.convolution import Convolution
 from partita.ops.primitives import Argsort, MatMul, Reduce, identity
 from partita.sym import Shape, Size
+
+_MOST_BLOCKS = 65_535  # Along the axes of a grid that fused attention gives to batches and heads.
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "add": torch.sum, "mul": torch.prod, "minimum": torch.amin, "maximum": torch.amax,
@@ -114,6 +117,12 @@ def _attention(
             x = x[None] if is_only_heads else x.unsqueeze(-3)
         return x[None] if x.ndim == 3 else x.flatten(1, -3)
 
+    batch = list(shape[:-2])
+    if batch and max(batch[0], math.prod(batch[1:])) > _MOST_BLOCKS:
+        dim = batch.index(max(batch))
+        halves = zip(*(x.chunk(2, dim) for x in operands), strict=True)
+        parts = [_attention(op, is_only_heads, (*h[0].shape[:-1], shape[-1]), *h) for h in halves]
+        return torch.cat(parts, dim)
     query, key, value, *bias = operands
     if not key.size(-2):
         return query.new_zeros(shape)

@@ -10,11 +10,11 @@ import numpy as np
 
 from partita import sym
 from partita.backends.cuda.biases import biased_products
-from partita.dtypes import FLOAT32, INT32, INT64, computed_in, extremes, is_float
+from partita.dtypes import FLOAT16, FLOAT32, INT32, INT64, computed_in, extremes, is_float
 from partita.graph import Builder, Graph, Node, rewrite
 from partita.graph.builder import Rule
 from partita.lower.routines import Routine
-from partita.ops.arithmetic import where
+from partita.ops.arithmetic import maximum, where
 from partita.ops.creation import positions, zeros
 from partita.ops.nn.attention import Attention
 from partita.ops.nn.convolution import Convolution
@@ -30,7 +30,7 @@ from partita.ops.primitives import (
     Scatter,
     identity,
 )
-from partita.ops.promotion import cast, expanded
+from partita.ops.promotion import as_tensor, cast, expanded
 from partita.ops.reductions import reduce
 from partita.ops.shapes import remap
 from partita.ops.tensor import Tensor
@@ -95,6 +95,7 @@ def _attention(op: Attention, query: Tensor, key: Tensor, value: Tensor, *biases
     if not biases and op.diagonal in (None, 0):
         return query.apply(Routine(op, rank - 2, order), key, value)
     bias = _unexpanded(biases[0]) if biases else zeros((), dtype=query.dtype, builder=builder)
+    bias = _within_range(bias)
     if op.diagonal is not None:
         last = positions(scores[-2], builder, trailing=1) + op.diagonal
         bias = where(positions(scores[-1], builder) <= last, bias, -math.inf)
@@ -103,11 +104,15 @@ def _attention(op: Attention, query: Tensor, key: Tensor, value: Tensor, *biases
     if op.masked_rows_are_zero:
         return result
     is_masked = reduce("maximum", bias, -1, keepdim=True) == -math.inf
-    return where(is_masked & (_size(scores[-1], builder) > 0), math.nan, result)
+    return where(is_masked & (as_tensor(scores[-1], builder) > 0), math.nan, result)
 
 
-def _size(size: sym.Size, builder: Builder) -> Tensor:
-    return zeros((), dtype=INT64, builder=builder) + size
+def _within_range(bias: Tensor) -> Tensor:
+    """The fused kernels multiply scores by log2(e), which would turn the least float into -inf.
+
+    This draws in only values below -5e37, and keeps their order, which is all that matters there.
+    """
+    return bias if bias.dtype == FLOAT16 else maximum(bias, bias * 0.25 - 2.0**125)
 
 
 def _unexpanded(x: Tensor) -> Tensor:
