@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 import partita as pt
 from partita.frontends.pytorch.segments import partition
@@ -146,12 +147,35 @@ def test_wrong_inputs_and_impossible_sizes_are_errors(place):
         ((x[None], 1), pt.ShapeError),
         ((x.double(), 1), pt.DTypeError),
         ((x.to_sparse(), 1), pt.ArgumentError),
+        ((TwoTensor(x, x), 1), pt.ArgumentError),
         ((x, 2**25), pt.AllocationError),
         ((x, 2**40), pt.LimitError),
     ]:
         assert model(x, 1).tolist() == [[[1, 1, 1]]]
         with pytest.raises(error):
             model(*arguments)
+
+
+def test_a_size_that_a_launch_cannot_pass_is_an_error(place):
+    model = on_gpu(lambda x, n: x + n * n // 7)
+    with pytest.raises(pt.LimitError, match="64 bits"):
+        model(torch.zeros(2, dtype=torch.int64, device=place), 2**40)
+
+
+def test_an_array_that_dlpack_cannot_share_is_an_error(place):
+    class Unshared:
+        shape, dtype = (2,), np.dtype("float32")
+
+        def __array__(self): ...
+
+        def __dlpack_device__(self):
+            return (2 if place.type == "cuda" else 1), 0
+
+        def __dlpack__(self, **options):
+            raise BufferError("no such memory")
+
+    with pytest.raises(pt.ArgumentError, match="no such memory"):
+        pt.compile(lambda x: x + 1, [pt.Spec((2,))], device="cuda")(Unshared())
 
 
 def test_names_never_reach_generated_code(place):

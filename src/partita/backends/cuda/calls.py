@@ -45,7 +45,11 @@ class Caller:
         if torch.is_autocast_enabled(self._kind):  # It would change the libraries' types.
             with torch.autocast(self._kind, enabled=False):
                 return self.run(inputs, allocate, read, timed)
-        with self.gpu.selected():
-            return self.driver.run(
-                inputs, self.gpu.stream(), allocate or self.allocate, read, timed
-            )
+        allocate = allocate or self.allocate
+        try:
+            with self.gpu.selected():
+                return self.driver.run(inputs, self.gpu.stream(), allocate, read, timed)
+        except OverflowError:  # Triton's launcher could not convert an argument, or the grid.
+            raise LimitError(
+                "a size in this call does not fit in 64 bits, or needs 2**31 programs in one launch"
+            ) from None

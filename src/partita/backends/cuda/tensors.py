@@ -77,7 +77,13 @@ class Tensors(Arrays):
         if not _is_ours(value):
             return super().take(value)
         if not isinstance(value, torch.Tensor):
-            value = from_dlpack(value.copy() if _is_reversed(value) else value)
+            try:
+                value = from_dlpack(value.copy() if _is_reversed(value) else value)
+            except BufferError as error:  # Such as for CUDA's managed memory.
+                raise ArgumentError(f"PyTorch cannot share this array: {error}") from None
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            kind = type(value).__name__  # Its address is not that of its elements, and may be 0.
+            raise ArgumentError(f"expected a dense tensor, but this one is a {kind}")
         if value.layout is not torch.strided or value.is_nested:
             raise ArgumentError(f"expected a dense tensor, but this one is {value.layout}")
         return cast(Array, OnDevice(value.detach()))
