@@ -2,6 +2,7 @@ import re
 
 import llvmlite.binding as llvm
 import numpy as np
+import pytest
 
 import partita as pt
 from tests.frontends.onnx.oracle import floats
@@ -48,3 +49,10 @@ def test_every_kind_of_step_and_nest_has_a_text(tmp_path):
         assert word in plan
     assert "attend" in plan and "update" in plan and " where " in plan
     assert "Term" not in plan and "dtype=" not in plan
+
+
+def test_a_folder_that_cannot_be_written_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    model = pt.compile(lambda x: x + 1, [pt.Spec((1,))], device="reference")
+    with pytest.raises(pt.FileError, match="cannot write to"):
+        model.explain().dump(tmp_path / "file")

@@ -13,6 +13,7 @@ from typing import Any
 from partita import backends
 from partita.backends import Executable
 from partita.dtypes import Array
+from partita.errors import FileError
 from partita.explain import page, records, text
 from partita.explain.cuts import Cuts, nodes_in
 from partita.explain.dataflow import Dataflow, in_order
@@ -122,11 +123,14 @@ class Explanation:
         texts = [(f"{name}.txt", _lines(str(graph))) for name, graph in graphs]
         if (plan := self._executable.plan) is not None:
             texts += [("plan.txt", _lines(show_plan(plan))), *self._executable.listings().items()]
-        Path(folder).mkdir(parents=True, exist_ok=True)
         digits = len(str(len(texts) - 1))
         paths = [Path(folder, f"{n:0{digits}}-{name}") for n, (name, _) in enumerate(texts)]
-        for path, (_, contents) in zip(paths, texts, strict=True):
-            path.write_text(contents, "utf-8")
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            for path, (_, contents) in zip(paths, texts, strict=True):
+                path.write_text(contents, "utf-8")
+        except OSError as error:
+            raise FileError(f"cannot write to {folder}: {error.strerror}") from None
         return paths
 
     def _repr_html_(self) -> str:
