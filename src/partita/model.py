@@ -38,9 +38,9 @@ class Compilation:
     device: str
 
 
+@forking.postponed()
 def _unpickled(package: saving.Package, options: Options) -> Model:
-    with forking.postponed():
-        return Model(package.source("the pickle"), options)
+    return Model(package.source("the pickle"), options)
 
 
 def _no_shortcut(*args: Any) -> Any:
@@ -82,11 +82,13 @@ class Model:
         return list(self._current.program.graph.checks)
 
     @property
+    @forking.postponed()
     def kernels(self) -> list[Any]:
         """The kernels that a call launches, in order."""
         plan = self._current.executable.plan
         return [] if plan is None else list(plan.kernels)
 
+    @forking.postponed()
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The shapes, checks, kernels, copies and memory of the compilation that was last used.
 
@@ -104,10 +106,12 @@ class Model:
         options = replace(self.options, device=compilation.device)
         return Explanation(self.source.name, program, executable, options, arrays)
 
+    @forking.postponed()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and the weights to one file, for `pt.load`. It holds no code."""
         saving.write(self._package(), Path(path))
 
+    @forking.postponed()
     def export(
         self,
         folder: str | os.PathLike[str],
@@ -120,6 +124,7 @@ class Model:
 
         return export(self, folder, name, target, linker)
 
+    @forking.postponed()
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._package(), self.options)
 

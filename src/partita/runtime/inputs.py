@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from partita import forking
 from partita.dtypes import Array
 from partita.errors import DTypeError, Error, ShapeError
 from partita.graph import CheckFailed, Graph, Node
@@ -36,6 +37,7 @@ def bind_symbols(graph: Graph, arrays: Sequence[Array]) -> dict[Symbol, int]:
     return values
 
 
+@forking.postponed()
 def worded(failure: CheckFailed, graph: Graph, arrays: Sequence[Array]) -> Error:
     """The error for a failed check, which names the inputs that its sizes came from."""
     unexplained = set(variables_of(failure.check.condition))

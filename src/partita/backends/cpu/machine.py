@@ -74,7 +74,7 @@ def object_code(module: ir.Module | str, target: Target, *, optimise: bool = Tru
 
 @contextmanager
 def _prepared(text: str, target: Target, optimise: bool) -> Iterator[tuple[Any, Any]]:
-    with _lock:
+    with forking.postponed(), _lock:
         machine = _machine(target, 2 if optimise else 0)
         context = llvm.create_context()
         with context, llvm.parse_assembly(text, context) as parsed:
