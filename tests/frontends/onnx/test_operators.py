@@ -42,6 +42,11 @@ VECTOR, MS = floats(16), "com.microsoft."
 ANGLES = np.cos(floats(12, 2)), np.sin(floats(12, 2))
 MASK = ints([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
 LENGTHS = MASK.sum(1, np.int32)
+LARGE_INTS, LARGE_HALVES = ints([2**31 - 1] * 3, np.int32), np.float16([[[6e4, -6e4]]])
+GROUPED = (
+    MS + "GroupQueryAttention", TOKENS, -TOKENS, TOKENS, floats(2, 2, 0, 8), floats(2, 2, 0, 8),
+    ints([4, 4], np.int32), ints(5, np.int32),
+)  # fmt: skip
 
 CASES = [
     case("Softmax", IMAGE, opset=11, axis=1),
@@ -72,6 +77,24 @@ CASES = [
         activation_beta=[0.4],
     ),
     case("LayerNormalization", TOKENS, VECTOR, VECTOR, opset=14),
+    case("LayerNormalization", np.float16(TOKENS), VECTOR, opset=14),
+    case("LayerNormalization", TOKENS, VECTOR, floats(2, 1, 1), outputs=(1, 1, 1), axis=1),
+    case("SimplifiedLayerNormalization", TOKENS, VECTOR, outputs=(1, 1)),
+    case("Hardmax", floats(2, 0)),
+    case("Hardmax", np.float32([[1, 3, 3], [-np.inf] * 3])),
+    case("Clip", floats(1)[0, ...], np.float32([2]), np.float32([3])),
+    case("Pad", IMAGE, ints([]), None, ints([])),
+    case("Relu", VECTOR, __note="from a tool"),
+    case("ReduceMean", LARGE_INTS),
+    case("ReduceLogSum", LARGE_INTS),
+    case(
+        "AveragePool", STEPS, opset=19, kernel_shape=[2], dilations=[2], ceil_mode=1,
+        count_include_pad=1,
+    ),
+    case(MS + "SkipLayerNormalization", LARGE_HALVES, LARGE_HALVES, np.float16([1, 2])),
+    case(MS + "MultiHeadAttention", TOKENS[:, :1], TOKENS, -TOKENS, num_heads=2, unidirectional=1),
+    case(*GROUPED, outputs=(1, 1, 1), num_heads=2, kv_num_heads=2, causal=0),
+    case(*GROUPED, outputs=(1, 1, 1), num_heads=2, kv_num_heads=2, causal=1, k_quant_type="NONE"),
     case("SimplifiedLayerNormalization", TOKENS, VECTOR, epsilon=1e-6),
     case(MS + "BiasGelu", TOKENS, VECTOR),
     case(MS + "FastGelu", TOKENS),
@@ -113,6 +136,99 @@ CASES = [
 def test_agrees_with_onnx_runtime(operator, arrays, outputs, opset, attributes, fixed, device):
     pair = Pair(model_of(operator, arrays, outputs, opset, attributes, fixed), device)
     pair.agree(*(x for x in arrays if x is not None), tolerance=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("operator", "arrays", "attributes", "message"),
+    [
+        (GROUPED[0], GROUPED[1:], {"kv_num_heads": 2, "local_window_size": 0}, "local_window_size"),
+        (MS + "Attention", (TOKENS, floats(16, 48), floats(48), MASK[0, :4]), {}, "one length"),
+        (MS + "MultiHeadAttention", (TOKENS[:, :2], TOKENS, TOKENS), {"unidirectional": 1}, "uneq"),
+    ],
+)
+def test_a_form_of_attention_that_is_not_understood_is_refused(
+    operator, arrays, attributes, message
+):
+    model = model_of(operator, arrays, (1,), 18, {"num_heads": 2, **attributes})
+    with pytest.raises(pt.UnsupportedError, match=message):
+        pt.compile(model, device="reference")(*arrays)
+
+
+@pytest.mark.parametrize("length", ["n", 10])
+@pytest.mark.parametrize("scale", [0.7, 1.3, 1.5])
+def test_a_scaled_length_is_rounded_as_a_float32(length, scale):
+    pair = Pair(
+        f"""g (float[{length}] x) => (float[?] y) <float[1] scale = {{{scale}}}> {{
+            y = Resize(x, "", scale)
+        }}""",
+        "reference",
+    )
+    pair.agree(floats(10))
+
+
+def test_scales_that_are_computed_from_shapes_give_the_length_that_was_meant(device):
+    pair = Pair(
+        """g (float[n] x, float[m] like) => (float[?] y) {
+            n = Shape(x)
+            m = Shape(like)
+            old = Cast<to = 1>(n)
+            new = Cast<to = 1>(m)
+            scale = Div(new, old)
+            y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(
+                x, "", scale)
+        }""",
+        device,
+    )
+    for n, m in [(3, 7), (5, 13), (10, 6), (5, 23)]:
+        pair.agree(floats(n), floats(m))
+    assert pair.compilations == 1
+
+
+def test_a_scale_whose_dynamic_length_is_one_serves_the_whole_tensor():
+    pair = Pair(
+        """g (float[k] x, uint8[k, m] w, float[?] scale, uint8[?] zero)
+        => (int32[m] sums, uint8[] dot) {
+            q = QuantizeLinear(x, scale, zero)
+            sums = MatMulInteger(q, w, zero, zero)
+            dot = QLinearMatMul(q, scale, zero, q, scale, zero, scale, zero)
+        }""",
+        "reference",
+    )
+    pair.agree(floats(4), octets(4, 3), np.float32([0.25]), np.uint8([100]))
+
+
+def test_a_log_of_a_sum_keeps_a_cast_to_integers_between_them():
+    pair = Pair(
+        """g (float[n] x) => (float[1] y) {
+            peak = ReduceMax(x)
+            shifted = Sub(x, peak)
+            powers = Exp(shifted)
+            total = ReduceSum(powers)
+            whole = Cast<to = 7>(total)
+            real = Cast<to = 1>(whole)
+            y = Log(real)
+        }""",
+        "reference",
+    )
+    pair.agree(VECTOR)
+
+
+def test_a_branch_dequantizes_the_four_bit_weights_of_its_outer_graph():
+    def with_else(operator):
+        model = parse(
+            f"""g (bool pick) => (float[2] y) <float scale = {{2}}> {{
+                y = If(pick) <
+                    then_branch = t () => (float[2] a) {{ a = DequantizeLinear(w, scale) }},
+                    else_branch = e () => (float[2] b) {{ b = {operator}(w, scale) }}>
+            }}""",
+            opset=21,
+        )
+        model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [2], [7, -8]))
+        return model
+
+    Pair(with_else("DequantizeLinear"), "reference").agree(np.array(True))
+    with pytest.raises(pt.UnsupportedError, match="CastLike with the element type int4"):
+        pt.compile(with_else("CastLike"))
 
 
 def test_four_bit_weights_are_dequantized(device):
