@@ -257,6 +257,36 @@ def test_a_fold_equals_the_loop_in_python(fold, device):
         torch.testing.assert_close(pt.split(x, 4).fold(step, initial), state)
 
 
+@pytest.mark.parametrize(("fold", "traces"), [("fixed state", 1), ("growing", 4)])
+def test_nesting_folds_does_not_multiply_the_traces_of_the_step(fold, traces):
+    (step, initial), calls = FOLDS[fold], []
+
+    def nested(state, x, sizes=(8, 4, 2)):
+        if not sizes:
+            calls.append(x)
+            return step(state, x)
+        return pt.split(x, sizes[0]).fold(lambda s, piece: nested(s, piece, sizes[1:]), state)
+
+    model = pt.compile(lambda x: nested(initial, x), [MATRIX], device="reference")
+    assert len(calls) == traces
+    x, state = matrix(19), initial
+    for piece in np.split(x, range(2, 19, 2)):
+        state = step(state, piece)
+    torch.testing.assert_close(model(x), state)
+
+
+def test_an_axis_that_grows_in_one_inner_fold_stays_fixed_in_the_next():
+    def step(rows, block):
+        rows = block.split(2).fold(lambda s, p: pt.cat([s, p]), rows)
+        return rows + block.split(2).fold(lambda s, p: s + len(s), np.zeros((1, 3), np.float32))
+
+    def program(x):
+        return pt.split(x, 4).fold(step, x[:0])
+
+    x = torch.from_numpy(matrix(4))
+    torch.testing.assert_close(pt.compile(program, [MATRIX], device="reference")(x), x + 2)
+
+
 def test_a_fold_over_no_pieces_gives_the_initial_state(device):
     model = pt.jit(lambda x: x.unbind().fold(lambda total, row: total + row, 0), device=device)
     assert model(matrix(0)) == 0

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from partita import sym, trees
 from partita.dtypes import is_float
 from partita.errors import TraceError
-from partita.graph import Builder, Iteration, Node, Origin, TensorType, inline, loop, prune
+from partita.graph import Builder, Graph, Iteration, Node, Origin, TensorType, inline, loop, prune
 from partita.graph.builder import Region
 from partita.ops.calling import admit
 from partita.ops.promotion import as_tensor
@@ -127,47 +130,71 @@ class _State:
         return trees.map_leaves(held, self.form)
 
 
+@dataclass
+class _Findings:
+    """What tracing a fold's step has shown, kept for when a fold around it is traced again.
+
+    That trace is more general, so the same axes vary. Finding them anew would double the work with
+    each level of nesting.
+    """
+
+    varying: set[tuple[int, int]] = field(default_factory=set)
+    """The state's axes that a step may resize, each as (position, dim)."""
+
+    inner: defaultdict[int, _Findings] = field(default_factory=lambda: defaultdict(_Findings))
+    """Those of the folds in the step, in the order of their calls."""
+
+
+_UPCOMING: ContextVar[Iterator[_Findings]] = ContextVar("findings for the next folds")
+
+
+@dataclass(frozen=True)
+class _TracedStep:
+    graph: Graph
+    index: Symbol
+    varying: dict[tuple[int, int], Symbol]
+
+
 def fold(builder: Builder, count: Size, step: Step, initial: Any) -> Any:
     """The last `state = step(state, index)`. The state's sizes may change on the way."""
     first, state = 0, _State(initial, builder)
-    if (varying := _varying_axes(builder, count, step, state)) is None:
+    if (traced := _traced_step(builder, count, step, state)) is None:
         # The first piece settles the state's types, as where a sum starts from the number 0.
         if builder.can_specialize and builder.decide(sym.eq(count, 0)):
             return initial
         template = "fold needs a piece, as the first one changes the state's type, but there are {}"
         builder.require(sym.ge(count, 1), say(template, count))
         first, state = 1, _State(step(initial, 0), builder)
-        if (varying := _varying_axes(builder, count, step, state)) is None:
+        if (traced := _traced_step(builder, count, step, state)) is None:
             raise TraceError("a fold's state must keep its structure, ranks and dtypes")
 
     def body(index: Symbol, carried: list[Node]) -> Iteration:
-        return Iteration(_State(step(state.holding(carried), index + first), builder).nodes)
+        sizes = {old: carried[at].shape[dim] for (at, dim), old in traced.varying.items()}
+        results, _ = inline(builder, traced.graph, carried, {traced.index: index + first, **sizes})
+        return Iteration(results)
 
-    return state.holding(loop(builder, count - first, state.nodes, body, varying))
+    return state.holding(loop(builder, count - first, state.nodes, body, traced.varying))
 
 
-def _varying_axes(
-    builder: Builder, count: Size, step: Step, state: _State
-) -> set[tuple[int, int]] | None:
-    """The state's axes that a step may resize, or None if it changes more than sizes."""
-    varying: set[tuple[int, int]] = set()
+def _traced_step(builder: Builder, count: Size, step: Step, state: _State) -> _TracedStep | None:
+    """A step from any state that the fold may reach, or None if it changes more than sizes."""
+    found = next(_UPCOMING.get(iter(())), _Findings())
+    axes = [(at, dim) for at, node in enumerate(state.nodes) for dim in range(len(node.shape))]
     while True:
         with any_iteration(builder, count) as (region, index):
+            varying = {axis: builder.symbol("carried") for axis in axes if axis in found.varying}
             for position, node in enumerate(state.nodes):
-                shape = tuple(
-                    builder.symbol("carried") if (position, dim) in varying else size
-                    for dim, size in enumerate(node.shape)
-                )
+                shape = tuple(varying.get((position, d), size) for d, size in enumerate(node.shape))
                 builder.parameter("carried", TensorType(shape, node.dtype))
-            after = _State(step(state.holding(region.parameters), index), builder)
+            outer = _UPCOMING.set(found.inner[number] for number in itertools.count())
+            try:
+                after = _State(step(state.holding(region.parameters), index), builder)
+            finally:
+                _UPCOMING.reset(outer)
             if not after.has_form_of(state):
                 return None
-            changed = {
-                (position, dim)
-                for position, old in enumerate(region.parameters)
-                for dim, size in enumerate(after.nodes[position].shape)
-                if not builder.facts.equal(old.shape[dim], size)
-            }
-        if changed <= varying:
-            return varying
-        varying |= changed
+            old, new = ([node.shape for node in own] for own in (region.parameters, after.nodes))
+            changed = {(at, d) for at, d in axes if not builder.facts.equal(old[at][d], new[at][d])}
+            if changed <= found.varying:
+                return _TracedStep(region.graph(after.nodes), index, varying)
+        found.varying |= changed
