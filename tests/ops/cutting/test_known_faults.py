@@ -46,6 +46,7 @@ def lengths(pieces):
         (lambda x: pt.chunk(x, 10**9), {5: [1] * 5}),
         (lambda x: pt.tensor_split(x, [-1]), {5: [4, 1]}),
         (lambda x: pt.split(x, 2**63 - 1).map(pt.neg), {5: [5], 0: [0]}),
+        (lambda x: pt.split(x, 2**61).map(pt.neg), {5: [5], 0: [0]}),
         (lambda x: pt.tensor_split(x, [-(2**63), 2**63 - 1]).map(pt.neg), {5: [0, 5, 0]}),
     ],
 )
