@@ -58,6 +58,11 @@ def _from_torch(tensor: Any) -> Array:
     except TypeError:
         as_dtype(tensor.dtype)  # Names the type that NumPy lacks.
         raise
+    except RuntimeError as error:  # As for a subclass that holds no memory of its own.
+        kind = type(tensor).__name__
+        raise ArgumentError(
+            f"expected a dense tensor, but cannot read this {kind}: {error}"
+        ) from None
     return array.view(BFLOAT16) if bits else array.view(as_dtype(array.dtype))
 
 

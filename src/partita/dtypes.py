@@ -35,7 +35,7 @@ def as_dtype(spec: Any) -> DType:
     name = str(spec).removeprefix("torch.")
     try:
         return BY_NAME[name if name in BY_NAME or spec is None else np.dtype(spec).name]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError, SyntaxError):  # NumPy parses text as Python.
         raise DTypeError(f"dtype {name} is not one of {', '.join(BY_NAME)}") from None
 
 

@@ -155,3 +155,7 @@ def test_an_integer_divided_by_zero_is_an_error(device, name):
 def test_bad_arguments_are_refused(case):
     with pytest.raises(pt.Error):
         case()
+
+
+def test_xlogy_takes_a_number_on_either_side():
+    agree(None, lambda t, x: (t.xlogy(2, x), t.xlogy(0, x), t.xlogy(x, 3)), ["7"])

@@ -56,3 +56,7 @@ def test_triangles_and_likenesses_match_pytorch(device, dtype):
 def test_bad_arguments_are_refused(case):
     with pytest.raises(pt.Error):
         case()
+
+
+def test_linspace_of_integers_starts_from_whole_ends():
+    agree(None, lambda t: t.linspace(-3.5, 7.5, 6, dtype=torch.int64), [])

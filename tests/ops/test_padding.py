@@ -26,6 +26,12 @@ def test_the_width_may_be_dynamic_and_of_either_sign(device, dtype):
     agree(device, to_eight, [Input("2 n", dtype)], each("n", 0, 1, 8, 13))
 
 
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_cropping_must_leave_one_of_the_padded_axes(mode):
+    sizes, refused = each("h w", (1, 2), (2, 1)), each("h w", (1, 1))
+    agree(None, lambda t, x: t.pad(x, (-1, 0, 0, -1), mode), ["1 h w"], sizes, refused=refused)
+
+
 @pytest.mark.parametrize(("mode", "numpy_mode"), [("reflect",) * 2, ("circular", "wrap")])
 def test_margins_may_be_wider_than_the_axis(device, mode, numpy_mode):
     model = pt.jit(lambda x: pad_axes(x, {0: (7, 9)}, mode), device=device)

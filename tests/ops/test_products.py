@@ -62,3 +62,16 @@ def test_bad_arguments_are_named(case):
     call, message = case
     with pytest.raises(pt.Error, match=message):
         call(constant(2, 3))
+
+
+def test_addmm_scales_a_product_before_it_rounds_it_to_16_bits():
+    def scaled(t, x):
+        return t.addmm(x, x * 300, x * 300, alpha=1e-3)
+
+    agree(None, scaled, [Input("4 4", "float16", "positive")])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool"])
+@pytest.mark.parametrize("equation", ["ii", "ij->j", "ij->ji", "ii->i"])
+def test_einsum_adds_integers_up_as_sum_does(equation, dtype):
+    agree(None, lambda t, x: t.einsum(equation, x), [Input("5 5", dtype)])

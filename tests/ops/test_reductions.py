@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -88,3 +89,9 @@ def test_bad_arguments_are_named(case):
     call, message = case
     with pytest.raises(pt.Error, match=message):
         call(torch.ones(2, 3))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant == 52, reason="no type is wider than float64")
+def test_an_eager_sum_of_float64_does_not_drift_down_a_column():
+    total = pt.sum(np.full((4096, 2), 0.1), 0)
+    np.testing.assert_allclose(total, math.fsum([0.1] * 4096), rtol=1e-15)

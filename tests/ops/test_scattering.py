@@ -100,3 +100,16 @@ def test_bad_arguments_are_named(case):
     call, message = case
     with pytest.raises(pt.Error, match=message):
         call(constant(2, 3), torch.zeros(2, 3, dtype=torch.int64))
+
+
+def test_indices_without_elements_may_have_any_sizes(device):
+    def both_ways(t, x, index, source):
+        return t.gather(x, 0, index), t.scatter_add(x, 0, index, source)
+
+    inputs = ["2 w", Input("n m", "int64", (0, 2)), "3 w"]
+    sizes = each("w n m", (1, 0, 4), (0, 5, 0), (3, 2, 2))
+    agree(device, both_ways, inputs, sizes, refused=each("w n m", (1, 1, 2), (2, 4, 1)))
+
+
+def test_one_value_under_a_mask_takes_the_dtype_of_the_tensor():
+    agree(None, lambda t, x, value: t.index_put(x, (x > 0,), value), ["4", Input("", "int64")])

@@ -35,6 +35,8 @@ def as_number(value: Any, builder: Builder) -> float:
         return value
     if isinstance(value, Expr):
         return builder.specialize(value)
+    if isinstance(value, Tensor) and not value.ndim:
+        return float(value)
     raise ArgumentError(f"{builder.origin.operator} needs a Python number, but got {value!r}")
 
 

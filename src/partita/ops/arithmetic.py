@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from partita import sym
 from partita.dtypes import (
@@ -22,15 +22,18 @@ from partita.dtypes import (
 from partita.errors import ArgumentError, DivisionError, DTypeError
 from partita.graph import Builder
 from partita.ops.arguments import as_int, one_of, require_floats
-from partita.ops.calling import alias, operator
+from partita.ops.calling import alias, named, operator
 from partita.ops.primitives import Elementwise, Reduce, Reshape
 from partita.ops.promotion import (
     Operand,
+    as_element,
+    as_tensor,
     as_tensors,
     broadcast_all,
     cast,
     elementwise,
     float_dtype,
+    require_fit,
     result_dtype,
 )
 from partita.ops.tensor import METHODS, Tensor
@@ -104,19 +107,11 @@ __all__ = [
 ]
 
 Function = Callable[..., Tensor]
-R = TypeVar("R")
-
-
-def named(name: str, definition: Callable[..., R], home: str = "torch") -> Callable[..., R]:
-    """An operator made of a function that was written for a whole family."""
-    definition.__name__ = definition.__qualname__ = name
-    definition.__doc__ = f"As `{home}.{name}`."
-    return operator(definition)
 
 
 def _unary(name: str, rule: Callable[[Tensor], Tensor]) -> Function:
     def definition(x: Operand, *, builder: Builder) -> Tensor:
-        return rule(*as_tensors([x], builder))
+        return rule(as_tensor(x, builder))
 
     return named(name, definition)
 
@@ -171,6 +166,8 @@ def _scaling(function: str, on_bools: str | None = None) -> Function:
 
     def rule(x: Tensor, other: Tensor) -> Tensor:
         dtype = float_dtype([x, other]) if function == "div" else result_dtype([x, other])
+        if dtype == BOOL and x.is_number and other.is_number:
+            dtype = INT64  # As Python counts.
         if dtype == BOOL:
             return elementwise(on_bools or function, [x, other])
         return cast(elementwise(function, [x, other], computed_in(dtype)), dtype)
@@ -203,8 +200,12 @@ def _floor_divide(x: Tensor, other: Tensor) -> Tensor:
     rest = _dividing("fmod", x, other)
     correction = _rounds_the_other_way(rest, other)
     if not is_float(rest.dtype):
-        return _truncate_divide(x, other) - cast(correction, rest.dtype)
-    return where(other == 0, x / other, round((x - rest) / other) - cast(correction, rest.dtype))
+        return _truncate_divide(x, other) - _retyped(correction, rest.dtype)
+    return where(
+        other == 0,
+        x / other,
+        round((x - rest) / other) - _retyped(correction, rest.dtype),
+    )
 
 
 def _truncate_divide(x: Tensor, other: Tensor) -> Tensor:
@@ -220,12 +221,14 @@ def _power(x: Tensor, exponent: Tensor) -> Tensor:
         power = known.item()
         # A root of -inf is NaN but the power is inf. For float16 alone, PyTorch takes the power.
         if is_float(dtype) and dtype != FLOAT16 and power in _ROOTS_AND_RECIPROCALS:
-            return in_float32(_ROOTS_AND_RECIPROCALS[power])(_like(x, dtype))
+            return in_float32(_ROOTS_AND_RECIPROCALS[power])(_retyped(x, dtype))
         if power in range(1, 5):
-            base = _like(x, computed_in(dtype))
+            base = _retyped(x, computed_in(dtype))
             return cast(functools.reduce(mul, [base] * int(power)) if power > 1 else +base, dtype)
-        if power < 0 and not is_float(dtype) and exponent.is_number:
-            raise ArgumentError(f"pow cannot raise integers to the negative power {power}")
+        if not is_float(dtype) and exponent.is_number:
+            if power < 0:
+                raise ArgumentError(f"pow cannot raise integers to the negative power {power}")
+            require_fit(dtype, power)
     if is_float(dtype):
         return elementwise("pow", [x, exponent], dtype)
     return _integer_power(*broadcast_all([cast(x, dtype), cast(exponent, dtype)]))
@@ -239,7 +242,8 @@ _ROOTS_AND_RECIPROCALS: dict[float, Function] = {
 }
 
 
-def _like(x: Tensor, dtype: Any) -> Tensor:
+def _retyped(x: Tensor, dtype: Any) -> Tensor:
+    """As `cast`, but a number stays a number."""
     return Tensor(cast(x, dtype).node, x.builder, x.is_number)
 
 
@@ -259,7 +263,7 @@ def _summing(name: str, rule: Function) -> Function:
         if isinstance(alpha, int | float) and alpha == 1:
             return rule(x, other)
         dtype = result_dtype([x, other])
-        if is_float(as_tensors([alpha], builder)[0].dtype) and not is_float(dtype):
+        if is_float(as_tensor(alpha, builder).dtype) and not is_float(dtype):
             raise DTypeError(f"{name} of {dtype} needs an integer alpha")
         return cast(rule(x, cast(other, computed_in(dtype)) * alpha), dtype)
 
@@ -337,26 +341,29 @@ def round(x: Operand, *, decimals: int = 0, builder: Builder) -> Tensor:
 
 @operator
 def where(condition: Operand, x: Operand, other: Operand, *, builder: Builder) -> Tensor:
-    """As `torch.where` with three arguments. With one it is `nonzero(x, as_tuple=True)`."""
+    """As `torch.where` with three arguments. For its form with one, use `nonzero`."""
     flags, *values = as_tensors([condition, x, other], builder)
-    dtype = result_dtype(values)
-    if dtype == FLOAT64 and not flags.is_number and all(value.is_number for value in values):
+    dtype, are_numbers = result_dtype(values), all(value.is_number for value in values)
+    require_fit(dtype, x, other)
+    is_number = are_numbers and flags.is_number
+    if dtype == FLOAT64 and are_numbers and not is_number:
         dtype = FLOAT32
     flags, *values = broadcast_all([flags, *(cast(value, dtype) for value in values)])
-    return flags.apply(Elementwise("where"), *values)
+    return Tensor(flags.apply(Elementwise("where"), *values).node, builder, is_number)
 
 
 @operator
 def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """As `torch.masked_fill`."""
-    return where(mask, cast(as_tensors([value], x.builder)[0], x.dtype), x)
+    return where(mask, as_element(value, x.dtype, x.builder), x)
 
 
 @operator
 def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """As `torch.clamp`."""
-    if min is None and max is None:
+    if not (bounds := [bound for bound in (min, max) if bound is not None]):
         raise ArgumentError("clamp needs `min` or `max`")
+    require_fit(result_dtype(as_tensors([x, *bounds])), *bounds)
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 
@@ -364,7 +371,7 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
 @operator
 def to(x: Operand, dtype: Any, *, builder: Builder) -> Tensor:
     """`x` as another dtype, given by name or as a NumPy or PyTorch type."""
-    return Tensor(cast(as_tensors([x], builder)[0], as_dtype(dtype)).node, builder)
+    return Tensor(cast(as_tensor(x, builder), as_dtype(dtype)).node, builder)
 
 
 clip = alias("clip", clamp)

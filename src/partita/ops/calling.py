@@ -15,26 +15,31 @@ import numpy as np
 
 from partita import trees
 from partita.arrays import is_array, is_torch, to_host, to_numpy, to_torch
-from partita.errors import ArgumentError, TraceError
+from partita.errors import AllocationError, ArgumentError, TraceError
 from partita.graph import Builder, Origin
-from partita.ops.tensor import METHODS, Tensor, Traced, plain
+from partita.ops.tensor import METHODS, Tensor, Traced, lift, plain
+from partita.sym import Expr, Predicate
 
 R = TypeVar("R")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TENSOR_KINDS = {"Tensor": (Tensor,), "Tensor | None": (Tensor, type(None))}
+_FLAGS = ("bool", "bool | None")
 
 
 def operator(definition: Callable[..., R]) -> Callable[..., R]:
     """Makes a public operator, and a tensor method, of a function on `Tensor`s and plain sizes.
 
     Arrays among the arguments arrive as constant tensors, and `SymInt`s as plain sizes. A function
-    with no tensor operand asks for the graph by a keyword parameter named `builder`.
+    with no tensor operand asks for the graph by a keyword parameter named `builder`. A parameter of
+    type `bool` decides the program's structure, so a condition on sizes arrives as its answer.
     """
     name = definition.__name__
     signature = inspect.signature(definition)
     takes_builder = "builder" in signature.parameters
-    tensor_parameters = [p for p in signature.parameters.values() if p.annotation in _TENSOR_KINDS]
+    starred = next(
+        (p.name for p in signature.parameters.values() if p.kind is p.VAR_POSITIONAL), ""
+    )
 
     def run(builder: Builder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         args, kwargs = trees.map_leaves(lambda value: admit(value, builder), (args, kwargs))
@@ -42,26 +47,44 @@ def operator(definition: Callable[..., R]) -> Callable[..., R]:
             kwargs["builder"] = builder
         if builder.origin.operator:
             return definition(*args, **kwargs)
+        if starred in kwargs:  # As in `flip(x, dims=[0])`.
+            args += (kwargs.pop(starred),)
         try:
-            given = signature.bind(*args, **kwargs).arguments
+            bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentError(f"{name}: {error}") from None
-        for parameter in tensor_parameters:
-            if parameter.name in given:
-                _require_tensors(name, parameter, given[parameter.name])
         with operating(name, builder):
-            return definition(*args, **kwargs)
+            for key, value in bound.arguments.items():
+                parameter = signature.parameters[key]
+                if parameter.annotation in _TENSOR_KINDS:
+                    _require_tensors(name, parameter, value)
+                elif parameter.annotation in _FLAGS and isinstance(value, Expr | Predicate):
+                    bound.arguments[key] = bool(lift(value, builder))
+            return definition(*bound.args, **bound.kwargs)
 
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         if (builder := builder_of((args, kwargs))) is not None:
             return run(builder, args, kwargs)
-        wants_torch = any(map(is_torch, trees.leaves((args, kwargs))))
-        result = run(Builder(eager=True), args, kwargs)
+        given = list(trees.leaves((args, kwargs)))
+        wants_torch = any(map(is_torch, given))
+        if not any(map(is_array, given)):  # NumPy's arithmetic turns rank 0 into its scalars.
+            args = tuple(np.asarray(a) if isinstance(a, np.generic) else a for a in args)
+        try:
+            result = run(Builder(eager=True), args, kwargs)
+        except MemoryError as error:
+            raise AllocationError(f"{name}: {error}") from None
         return trees.map_leaves(lambda value: _contents(value, wants_torch), result)
 
     METHODS[name] = call
     return call
+
+
+def named(name: str, definition: Callable[..., R], home: str = "torch") -> Callable[..., R]:
+    """An operator made of a function that was written for a whole family."""
+    definition.__name__ = definition.__qualname__ = name
+    definition.__doc__ = f"As `{home}.{name}`."
+    return operator(definition)
 
 
 def _require_tensors(name: str, parameter: inspect.Parameter, given: Any) -> None:

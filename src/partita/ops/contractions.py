@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from partita import sym
-from partita.dtypes import BOOL, computed_in
+from partita.dtypes import INT64, computed_in, is_float
 from partita.errors import ArgumentError, ShapeError
 from partita.ops.calling import operator
 from partita.ops.primitives import MatMul, Permute, Reshape
@@ -44,9 +44,8 @@ class _Term:
         dims = [dim for dim, label in enumerate(self.labels) if label not in kept]
         if not dims:
             return self
-        combine = "maximum" if self.tensor.dtype == BOOL else "add"
         wide = cast(self.tensor, computed_in(self.tensor.dtype))
-        total = cast(reduce(combine, wide, dims, keepdim=False), self.tensor.dtype)
+        total = cast(reduce("add", wide, dims, keepdim=False), self.tensor.dtype)
         return _Term(total, tuple(label for label in self.labels if label in kept))
 
 
@@ -116,10 +115,12 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if len(subscripts := inputs.split(",")) != len(tensors):
         raise ArgumentError(f"einsum got {len(tensors)} operands for the equation {equation!r}")
-    dtype = result_dtype(tensors)
-    terms = [_term(cast(x, dtype), own) for x, own in zip(tensors, subscripts, strict=True)]
+    terms, dtype = list(map(_term, tensors, subscripts)), result_dtype(tensors)
     labels = _result_labels(inputs, output if arrow else None, terms)
-    result, *remaining = terms
+    uses = Counter(label for term in terms for label in term.labels)
+    if not is_float(dtype) and any(n == 1 and label not in labels for label, n in uses.items()):
+        dtype = INT64  # That label takes a `sum`, which widens integers.
+    result, *remaining = (_Term(cast(term.tensor, dtype), term.labels) for term in terms)
     while remaining:
         term, *remaining = remaining
         result = _contract(result, term, {*labels, *(n for t in remaining for n in t.labels)})

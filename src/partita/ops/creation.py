@@ -13,7 +13,6 @@ from partita.dtypes import (
     INT64,
     as_dtype,
     category,
-    extremes,
     is_float,
     is_integer,
 )
@@ -23,7 +22,7 @@ from partita.ops.arguments import as_dim, as_shape, as_size
 from partita.ops.arithmetic import ceil, where
 from partita.ops.calling import operator
 from partita.ops.primitives import Iota, Reshape
-from partita.ops.promotion import Operand, as_tensor, as_tensors, cast, expanded
+from partita.ops.promotion import Operand, as_element, as_tensor, as_tensors, cast, expanded
 from partita.ops.shapes import remap_axis
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
@@ -92,28 +91,22 @@ def arange(
 @operator
 def full(shape: Any, fill_value: Operand, *, dtype: Any = None, builder: Builder) -> Tensor:
     """As `torch.full`."""
-    value = as_tensor(fill_value, builder)
-    default = (BOOL, INT64, FLOAT32)[category(value.dtype)]
-    dtype = default if dtype is None else as_dtype(dtype)
-    if is_integer(dtype) and isinstance(fill_value, int | float):
-        least, greatest = extremes(dtype)
-        if not min(least, -greatest) <= fill_value <= greatest:  # PyTorch takes -1 for 255.
-            raise ArgumentError(f"{dtype} cannot hold the fill value {fill_value}")
-    value = cast(value, dtype)
+    default = (BOOL, INT64, FLOAT32)[category(as_tensor(fill_value, builder).dtype)]
+    value = as_element(fill_value, default if dtype is None else as_dtype(dtype), builder)
     filled = expanded(Tensor(value.node, builder), as_shape(shape, builder))
     return +filled if builder.is_eager else filled  # An array of its own, which can be written.
 
 
 @operator
-def zeros(*shape: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+def zeros(*size: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
     """As `torch.zeros`."""
-    return full(shape, 0, dtype=dtype, builder=builder)
+    return full(size, 0.0, dtype=dtype, builder=builder)
 
 
 @operator
-def ones(*shape: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+def ones(*size: Any, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
     """As `torch.ones`."""
-    return full(shape, 1, dtype=dtype, builder=builder)
+    return full(size, 1.0, dtype=dtype, builder=builder)
 
 
 @operator
@@ -139,15 +132,17 @@ def linspace(
     start: Operand, end: Operand, steps: Size, *, dtype: Any = FLOAT32, builder: Builder
 ) -> Tensor:
     """As `torch.linspace`."""
-    first, last = (cast(bound, FLOAT64) for bound in as_tensors([start, end], builder))
+    dtype = FLOAT32 if dtype is None else as_dtype(dtype)
+    # For an integer type, PyTorch first makes the ends whole.
+    end_dtype = dtype if is_integer(dtype) else FLOAT64
+    first, last = (cast(as_element(bound, end_dtype, builder), FLOAT64) for bound in (start, end))
     count = as_size(steps, builder)
     builder.require_shape([count], "linspace")
     step, places = (last - first) / sym.maximum(count - 1, 1), positions(count, builder)
     # Each half counts from its own end, so that both ends are exact.
     rising = first + cast(places, FLOAT64) * step
     falling = last - cast(count - 1 - places, FLOAT64) * step
-    values = where(places < sym.maximum(count // 2, 1), rising, falling)
-    return cast(values, FLOAT32 if dtype is None else as_dtype(dtype))
+    return cast(where(places < sym.maximum(count // 2, 1), rising, falling), dtype)
 
 
 @operator

@@ -8,9 +8,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from partita import sym
-from partita.dtypes import BOOL, INT64, Array, is_integer
+from partita import sym, trees
+from partita.arrays import to_numpy
+from partita.dtypes import BOOL, INT64, is_integer
 from partita.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from partita.graph import Builder
 from partita.ops.arguments import as_dim, as_int, as_size, require_mask, require_rank
 from partita.ops.arithmetic import maximum, minimum, where
 from partita.ops.calling import admit, operator
@@ -18,18 +20,28 @@ from partita.ops.creation import positions, zeros
 from partita.ops.primitives import Concat, Gather, Narrow, Permute, Reshape, Scatter
 from partita.ops.primitives.views import replaced
 from partita.ops.promotion import (
+    as_tensor,
     as_tensors,
     broadcast_all,
     broadcast_shapes,
     cast,
     elementwise,
     expanded,
+    result_dtype,
 )
 from partita.ops.reductions import amax, cumsum, reduce, sum
-from partita.ops.shapes import at_least_1d, flatten, is_placeholder, item, unsqueeze, without_dims
+from partita.ops.shapes import (
+    at_least_1d,
+    flatten,
+    is_placeholder,
+    item,
+    joined,
+    unsqueeze,
+    without_dims,
+)
 from partita.ops.tensor import Tensor
 from partita.partition.rules import slice_bound
-from partita.sym import Size, say
+from partita.sym import Condition, Expr, Predicate, Size, say
 
 __all__ = [
     "embedding",
@@ -143,14 +155,20 @@ def own_positions(index: Tensor, dim: int) -> list[Tensor]:
     ]
 
 
+def fits_or_is_empty(index: Tensor, axis: int, x: Tensor) -> Condition:
+    """Whether `index` is no longer than `x` on `axis`. As in PyTorch, an empty one may be."""
+    sizes = index.sizes
+    return sym.any_of(sym.le(sizes[axis], x.sizes[axis]), *(sym.eq(size, 0) for size in sizes))
+
+
 def positions_with(x: Tensor, dim: int, index: Tensor, *, from_end: bool) -> list[Tensor]:
     """`own_positions`, checked to lie in `x`."""
     name = x.builder.origin.operator
     message = say("{} got indices of shape {} for the shape {}", name, index.sizes, x.sizes)
     if index.ndim != x.ndim:
         raise ShapeError(message.text())
-    for axis, size in enumerate(index.sizes):
-        x.builder.require(axis == dim or sym.le(size, x.sizes[axis]), message)
+    for axis in range(index.ndim):
+        x.builder.require(axis == dim or fits_or_is_empty(index, axis, x), message)
     return own_positions(checked_index(index, x.sizes[dim], from_end=from_end), dim)
 
 
@@ -265,11 +283,22 @@ def advanced_positions(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Ten
     return x, [places[order.index(dim)] for dim in range(x.ndim)]
 
 
-def _listed_index(items: list[Any] | bool) -> Array:
+_LISTED = (list, tuple, range, bool, Predicate)
+_TRACED = Tensor | Expr | Predicate
+
+
+def _listed_index(items: Any, builder: Builder) -> Tensor:
+    """The tensor that a bool, or a nest of sequences, stands for in a subscript."""
+    if isinstance(items, _TRACED):
+        return as_tensor(items, builder)
+    if any(isinstance(leaf, _TRACED) for leaf in trees.leaves(items)):
+        rows = [unsqueeze(_listed_index(row, builder), 0) for row in items]
+        return joined([cast(row, result_dtype(rows)) for row in rows], 0)
     try:
-        return np.array(items, INT64 if items == [] else None)
+        array = np.array(items)
     except ValueError:
         raise ArgumentError(f"a list of indices must be rectangular, but got {items}") from None
+    return Tensor(builder.constant(to_numpy(array if array.size else array.astype(INT64))), builder)
 
 
 def _axes_used(key: Any) -> int:
@@ -282,8 +311,13 @@ def _axes_used(key: Any) -> int:
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in PyTorch."""
     builder = x.builder
+    if isinstance(key, list) and any(isinstance(entry, list | tuple | Tensor) for entry in key):
+        raise ArgumentError(
+            "PyTorch and NumPy read x[[a, b]] differently unless a and b are numbers\n"
+            "  write x[a, b] to index two axes, or x[[a, b], ...] to index the first"
+        )
     keys = [
-        admit(_listed_index(entry), builder) if isinstance(entry, list | bool) else entry
+        _listed_index(entry, builder) if isinstance(entry, _LISTED) else entry
         for entry in (key if isinstance(key, tuple) else (key,))
     ]
     skipped = x.ndim - builtins.sum(map(_axes_used, keys))

@@ -10,7 +10,7 @@ from partita.ops.arguments import as_number, as_shape, one_of
 from partita.ops.calling import operator
 from partita.ops.primitives import Narrow, Reshape
 from partita.ops.primitives.views import replaced
-from partita.ops.promotion import Operand, as_tensor, cast, expanded
+from partita.ops.promotion import Operand, as_element, expanded
 from partita.ops.shapes import joined, remap_axis
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
@@ -53,13 +53,12 @@ def _extended(x: Tensor, dim: int, margins: Margins, mode: str, value: Operand) 
     if before == after == 0:
         return x
     if mode == "constant":
-        fill = cast(as_tensor(value, x.builder), x.dtype).apply(Reshape(()))
+        fill = as_element(value, x.dtype, x.builder).apply(Reshape(()))
         front, back = (
             [] if width == 0 else [expanded(fill, replaced(x.sizes, dim, width))]
             for width in (before, after)
         )
-        pieces = [*front, x, *back]
-        return joined(pieces, dim)
+        return joined([*front, x, *back], dim)
     x.builder.require(
         sym.any_of(sym.ge(length, 1), sym.eq(before + after, 0)),
         say("{} padding has nothing to copy on dim {} of the shape {}", mode, dim, x.sizes),
@@ -110,4 +109,8 @@ def pad(
             x = _cropped(_extended(x, dim, (before, after), mode, value), dim, (before, after))
         else:
             x = _extended(_cropped(x, dim, (before, after)), dim, (before, after), mode, value)
+    if mode in ("reflect", "replicate") and widths:
+        left = x.sizes[-len(widths) // 2 :]
+        message = say("{} padding of {} leaves nothing of the padded axes", mode, widths)
+        x.builder.require(sym.any_of(*(sym.ge(length, 1) for length in left)), message)
     return +x

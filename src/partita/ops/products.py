@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from partita import sym
+from partita.dtypes import computed_in
 from partita.errors import ShapeError
 from partita.ops.arguments import require_one_dtype, require_rank, require_sizes
+from partita.ops.arithmetic import ne, where
 from partita.ops.calling import alias, operator
 from partita.ops.primitives import MatMul, Reshape
-from partita.ops.promotion import broadcast_shapes, expanded
+from partita.ops.promotion import broadcast_shapes, cast, expanded
 from partita.ops.shapes import unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import product, say
@@ -49,9 +51,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @operator
 def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """As `torch.addmm`. With a `beta` of 0, even a NaN in `x` is ignored."""
-    require_one_dtype(x, mat1)
+    require_one_dtype(x, mat1, mat2)
+    if (wide := computed_in(x.dtype)) != x.dtype and not (alpha == 1 and beta in (0, 1)):
+        # A term may overflow 16 bits where the scaled sum does not.
+        widened = (cast(operand, wide) for operand in (x, mat1, mat2))
+        return cast(addmm(*widened, beta=beta, alpha=alpha), x.dtype)
     result = matmul(mat1, mat2)
     result, x = result if alpha == 1 else result * alpha, expanded(x, result.sizes)
+    if not isinstance(beta, int | float):
+        return result + where(ne(beta, 0, builder=x.builder), x * beta, 0)
     return result if beta == 0 else result + (x if beta == 1 else x * beta)
 
 

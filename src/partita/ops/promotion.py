@@ -9,7 +9,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from partita import sym
-from partita.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, category, is_float, promote
+from partita.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    category,
+    extremes,
+    is_float,
+    is_integer,
+    promote,
+)
 from partita.errors import ArgumentError
 from partita.graph import Builder
 from partita.ops.calling import builder_of
@@ -92,6 +103,20 @@ def broadcast_all(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else x.apply(Cast(dtype))
+
+
+def require_fit(dtype: DType, *values: Operand | None) -> None:
+    """PyTorch refuses a Python number that an integer type cannot hold, but takes -1 for 255."""
+    least, greatest = extremes(dtype)
+    for value in values if is_integer(dtype) else ():
+        if isinstance(value, int | float) and not min(least, -greatest) <= value <= greatest:
+            raise ArgumentError(f"{dtype} cannot hold the value {value}")
+
+
+def as_element(value: Operand, dtype: DType, builder: Builder) -> Tensor:
+    """A value to fill in with, in the dtype of the tensor that it goes into."""
+    require_fit(dtype, value)
+    return cast(as_tensor(value, builder), dtype)
 
 
 def elementwise(function: str, tensors: Sequence[Tensor], dtype: Any = None) -> Tensor:

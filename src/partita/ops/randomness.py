@@ -81,20 +81,20 @@ def _float_dtype(dtype: Any, builder: Builder) -> DType:
 
 
 @operator
-def rand(*shape: Any, seed: Operand, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+def rand(*size: Any, seed: Operand, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
     """As `torch.rand`, from `seed`, an int or an integer tensor. The numbers are Partita's own."""
     dtype = _float_dtype(dtype, builder)
     # With no more bits than the type holds, no number rounds up to 1.
     bits = ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
-    top = _random_words(as_shape(shape, builder), seed, builder) >> (64 - bits)
+    top = _random_words(as_shape(size, builder), seed, builder) >> (64 - bits)
     whole = cast(top, INT32 if bits < 32 else INT64)
     return cast(cast(whole, computed_in(dtype)) * 2.0**-bits, dtype)
 
 
 @operator
-def randn(*shape: Any, seed: Operand, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
+def randn(*size: Any, seed: Operand, dtype: Any = FLOAT32, builder: Builder) -> Tensor:
     """As `torch.randn`, from `seed`, by the Box-Muller transform."""
-    dtype, sizes = _float_dtype(dtype, builder), as_shape(shape, builder)
+    dtype, sizes = _float_dtype(dtype, builder), as_shape(size, builder)
     radius, angle = (
         rand(sizes, seed=derive_seed(_word(seed, builder), n), dtype=computed_in(dtype))
         for n in range(2)

@@ -104,7 +104,9 @@ def diagonal(x: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1) -> Tenso
 @operator
 def unfold(x: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
     """As `Tensor.unfold`: windows along one axis. `im2col` is `torch.nn.functional.unfold`."""
-    x, (size, step) = at_least_1d(x), as_shape((size, step), x.builder)
+    size, step = as_shape((size, step), x.builder)
+    if not x.ndim:
+        return unfold(at_least_1d(x), dimension, size, step)[0]
     dim = as_dim(dimension, x)
     length = x.sizes[dim]
     message = say("unfold cannot take windows of {}, {} apart, from {}", size, step, length)

@@ -10,8 +10,8 @@ from partita import sym
 from partita.dtypes import BOOL, INT64, DType, as_dtype, computed_in, is_float
 from partita.ops import arithmetic
 from partita.ops.arguments import Dims, as_dim, as_dims, as_int, as_number, require_floats
-from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, named, sqrt, where
-from partita.ops.calling import operator
+from partita.ops.arithmetic import exp, in_float32, isinf, isnan, log, sqrt, where
+from partita.ops.calling import named, operator
 from partita.ops.creation import positions
 from partita.ops.primitives import Reduce, Reshape, Scan
 from partita.ops.promotion import cast

@@ -17,12 +17,13 @@ from partita.ops.arguments import (
     require_rank,
     require_sizes,
 )
-from partita.ops.arithmetic import where
+from partita.ops.arithmetic import masked_fill, where
 from partita.ops.calling import operator
 from partita.ops.creation import positions, zeros_like
 from partita.ops.indexing import (
     advanced_positions,
     checked_index,
+    fits_or_is_empty,
     positions_around,
     positions_with,
     require_mask_fits,
@@ -31,7 +32,7 @@ from partita.ops.indexing import (
 )
 from partita.ops.padding import pad_axes
 from partita.ops.primitives import Gather, Narrow, Reshape, Scatter, identity
-from partita.ops.promotion import Operand, as_tensor, broadcast_all, cast, expanded
+from partita.ops.promotion import Operand, as_element, as_tensor, broadcast_all, cast, expanded
 from partita.ops.reductions import cumsum, sum
 from partita.ops.shapes import along, at_least_1d, flatten, joined, unsqueeze
 from partita.ops.tensor import Tensor
@@ -57,7 +58,7 @@ _ON_BOOLS: dict[str | None, str] = {"add": "maximum", "mul": "minimum"}
 def _updates(x: Tensor, value: Operand) -> Tensor:
     """A number takes the dtype of `x`; a tensor must have it already."""
     updates = as_tensor(value, x.builder)
-    updates = cast(updates, x.dtype) if updates.is_number else updates
+    updates = as_element(value, x.dtype, x.builder) if updates.is_number else updates
     require_one_dtype(x, updates)
     return updates
 
@@ -82,8 +83,9 @@ def _scatter_operands(
         if updates.ndim != index.ndim:
             raise ShapeError(message.text())
         for axis, size in enumerate(index.sizes):
-            x.builder.require(sym.le(size, updates.sizes[axis]), message)
-            updates = updates.apply(Narrow(axis, 0, size))
+            x.builder.require(fits_or_is_empty(index, axis, updates), message)
+            part = Narrow(axis, 0, sym.minimum(size, updates.sizes[axis]))
+            updates, *places = (tensor.apply(part) for tensor in (updates, *places))
     return x, places, updates
 
 
@@ -128,15 +130,15 @@ def index_put(
     """As `torch.index_put`: `x` after `x[indices] = values`. None in `indices` skips an axis."""
     if not isinstance(indices, tuple | list):
         raise ArgumentError("index_put needs a tuple of index tensors")
-    updates = _updates(x, values)
+    is_scalar = not as_tensor(values, x.builder).ndim
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     match given:
-        case [(dim, Tensor(dtype=dtype) as mask)] if dtype == BOOL and not updates.ndim:
+        case [(dim, Tensor(dtype=dtype) as mask)] if dtype == BOOL and is_scalar:
             require_mask_fits(x, dim, mask)  # One value needs no count of the places.
             chosen = along(mask, dim + mask.ndim - 1, x.ndim)
-            return where(chosen, x + updates if accumulate else updates, x)
+            return masked_fill(x, chosen, x + _updates(x, values) if accumulate else values)
     x, places = advanced_positions(x, indices)
-    return scatter_at(x, places, updates, "add" if accumulate else None)
+    return scatter_at(x, places, values, "add" if accumulate else None)
 
 
 def _scatter_slices(
@@ -167,7 +169,7 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 @operator
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """As `torch.index_fill`."""
-    fill = cast(as_tensor(value, x.builder), x.dtype)
+    fill = as_element(value, x.dtype, x.builder)
     require_rank(fill, 0, 0, "a value")
     return _scatter_slices(x, dim, index, fill, None, from_end=True)
 

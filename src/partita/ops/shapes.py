@@ -138,19 +138,19 @@ def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
 @operator
 def movedim(x: Tensor, source: Dims, destination: Dims) -> Tensor:
     """As `torch.movedim`."""
-    sources, places = as_dims(source, x), as_dims(destination, x)
+    sources, places = (as_dims(dims, at_least_1d(x)) for dims in (source, destination))
     if len(sources) != len(places):
         raise ShapeError(f"movedim got {len(sources)} sources for {len(places)} destinations")
     order = [dim for dim in range(x.ndim) if dim not in sources]
     for place, dim in sorted(zip(places, sources, strict=True)):
         order.insert(place, dim)
-    return x.apply(Permute(tuple(order)))
+    return x.apply(Permute(tuple(order))) if x.ndim else x
 
 
 @operator
-def expand(x: Tensor, *shape: Any) -> Tensor:
+def expand(x: Tensor, *size: Any) -> Tensor:
     """As `Tensor.expand`. A size of -1 keeps that axis."""
-    sizes = as_shape(shape, x.builder)
+    sizes = as_shape(size, x.builder)
     own = (-1,) * (len(sizes) - x.ndim) + x.sizes
     if len(own) != len(sizes):
         raise ShapeError(say("cannot expand {} to {}", x.sizes, sizes).text())
@@ -161,13 +161,13 @@ def expand(x: Tensor, *shape: Any) -> Tensor:
 @operator
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """As `torch.broadcast_tensors`."""
-    return tuple(broadcast_all(tensors))
+    return tuple(broadcast_all(tensors)) if tensors else ()
 
 
 @operator
-def tile(x: Tensor, *repeats: Any) -> Tensor:
+def tile(x: Tensor, *dims: Any) -> Tensor:
     """As `torch.tile`."""
-    counts = as_shape(repeats, x.builder)
+    counts = as_shape(dims, x.builder)
     counts = (1,) * (x.ndim - len(counts)) + counts
     pairs = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.sizes, strict=True))
     spaced = x.apply(Reshape(tuple(n for _, size in pairs for n in (1, size))))
@@ -201,7 +201,7 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
 @operator
 def flip(x: Tensor, *dims: Any) -> Tensor:
     """As `torch.flip`."""
-    flipped, sizes = as_dims(dims, x), x.sizes
+    flipped, sizes = as_dims(dims, at_least_1d(x)), x.sizes
     return +remap(
         x, sizes, lambda *at: [sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(at)]
     )

@@ -118,8 +118,9 @@ def logaddexp(x: Tensor, other: Tensor) -> Tensor:
 
 
 @operator
-def xlogy(x: Tensor, other: Operand) -> Tensor:
+def xlogy(x: Operand, other: Operand, *, builder: Builder) -> Tensor:
     """As `torch.xlogy`."""
+    x = as_tensor(x, builder)
     a, b = _widened(x, other)
     return _rounded(where((a == 0) & ~isnan(b), 0, a * log(b)), x, other)
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from partita import sym
-from partita.dtypes import INT64, DType
-from partita.errors import DivisionError, ShapeError, TraceError
+from partita.dtypes import INT64, DType, is_float
+from partita.errors import DivisionError, DTypeError, ShapeError, TraceError
 from partita.graph import Builder, Node, Op, SizeValue
 from partita.sym import Condition, Expr, Predicate, Shape, Size, say
 
@@ -23,6 +23,11 @@ def _forward(name: str) -> Callable[..., Tensor]:
 
 def _reflected(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda right, left: METHODS[name](left, right)
+
+
+def _to_whole(name: str) -> Callable[[Tensor], Any]:
+    """As Python rounds a float to an int, which stays symbolic."""
+    return lambda x: METHODS["item"](METHODS["to"](METHODS[name](x), INT64))
 
 
 class Traced:
@@ -94,10 +99,28 @@ class Tensor(Traced):
         return bool(METHODS["item"](self != 0))
 
     def __index__(self) -> int:
+        if is_float(self.dtype):
+            raise DTypeError(f"Python needs an integer here, but got a tensor of {self.dtype}")
         return python.index(METHODS["item"](self))
 
     def __int__(self) -> int:
-        return python.index(METHODS["to"](self, INT64))
+        return python.index(self.__trunc__())
+
+    def __float__(self) -> float:
+        if isinstance(value := METHODS["item"](self), Tensor):
+            raise TraceError(
+                "Python needs the value of a float, which differs from call to call\n"
+                "  use Partita's operators on it, as in pt.sqrt(n / 2) for math.sqrt(n / 2)"
+            )
+        return float(value)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return _to_whole("round")(self)
+        return METHODS["round"](self, decimals=digits)
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError("a traced tensor has no contents yet; use Partita's operators on it")
@@ -106,6 +129,7 @@ class Tensor(Traced):
         raise TraceError("a traced tensor is never changed in place; use cat, where or index_put")
 
     __hash__ = object.__hash__
+    __floor__, __ceil__, __trunc__ = map(_to_whole, ("floor", "ceil", "trunc"))
     __getitem__ = _forward("getitem")
     __neg__, __pos__, __abs__ = _forward("neg"), _forward("clone"), _forward("abs")
     __invert__ = _forward("bitwise_not")
@@ -130,9 +154,10 @@ class Tensor(Traced):
 def _on_sizes(
     rule: Callable[[Size, Size], Size | Condition] | None, name: str, *, reflected: bool = False
 ) -> Callable[[SymInt, Any], Any]:
-    """A method that stays symbolic between integers, and is otherwise a tensor operator."""
+    """A method that follows `rule` between integers, and is otherwise a tensor operator."""
 
     def method(self: SymInt, other: Any) -> Any:
+        other = +other if isinstance(other, SymBool) else other
         if rule is None or not (isinstance(other, int | SymInt) or _is_integer_scalar(other)):
             if not isinstance(other, Traced | int | float) and not hasattr(other, "dtype"):
                 return NotImplemented
@@ -142,6 +167,8 @@ def _on_sizes(
         if name in ("floor_divide", "remainder"):
             message = say("the size {} was divided by zero", left, error=DivisionError)
             self.builder.require(sym.ne(right, 0), message)
+        if name.startswith("bitwise"):  # Sizes have no formula for bits.
+            left, right = map(self.builder.specialize, (left, right))
         return lift(rule(left, right), self.builder)
 
     return method
@@ -182,9 +209,23 @@ class SymInt(Traced):
     def __pos__(self) -> SymInt:
         return self
 
-    __floor__ = __ceil__ = __trunc__ = __round__ = __pos__
+    __floor__ = __ceil__ = __trunc__ = __pos__
+
+    def __round__(self, digits: int = 0) -> Any:
+        return self if digits >= 0 else round(int(self), digits)
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
+
+    def bit_length(self) -> int:
+        return int(self).bit_length()
 
     def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, SymInt) and self.builder.can_specialize:
+            exponent = int(exponent)  # Its sign decides between an int and a float.
         if isinstance(exponent, int) and exponent >= 0:
             return lift(sym.product([self.size] * exponent), self.builder)
         return METHODS["pow"](self / 1, exponent)
@@ -195,16 +236,34 @@ class SymInt(Traced):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     __add__, __radd__ = _both_ways(python.add, "add")
     __sub__, __rsub__ = _both_ways(python.sub, "sub")
     __mul__, __rmul__ = _both_ways(python.mul, "mul")
     __floordiv__, __rfloordiv__ = _both_ways(sym.floordiv, "floor_divide")
     __mod__, __rmod__ = _both_ways(python.mod, "remainder")
     __truediv__, __rtruediv__ = _both_ways(None, "div")
+    __and__, __rand__ = _both_ways(python.and_, "bitwise_and")
+    __or__, __ror__ = _both_ways(python.or_, "bitwise_or")
+    __xor__, __rxor__ = _both_ways(python.xor, "bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways(python.lshift, "bitwise_left_shift")
+    __rshift__, __rrshift__ = _both_ways(python.rshift, "bitwise_right_shift")
     __lt__, __gt__ = _both_ways(sym.lt, "lt")
     __le__, __ge__ = _both_ways(sym.le, "le")
     __eq__: Any = _on_sizes(sym.eq, "eq")
     __ne__: Any = _on_sizes(sym.ne, "ne")
+
+
+def _as_0_or_1(rule: Callable[[Any, Any], Any]) -> Callable[[SymBool, Any], Any]:
+    """Python's arithmetic on a bool. A tensor has its own rule, which keeps it a bool."""
+
+    def method(self: SymBool, other: Any) -> Any:
+        is_number = isinstance(other, int | float | SymInt | SymBool)
+        return rule(+self, other) if is_number else NotImplemented
+
+    return method
 
 
 class SymBool(Traced):
@@ -231,7 +290,19 @@ class SymBool(Traced):
     def __or__(self, other: bool | SymBool) -> Any:
         return self._join(sym.any_of, other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: bool | SymBool) -> Any:
+        return +self != other if isinstance(other, bool | SymBool) else NotImplemented
+
+    def __pos__(self) -> Any:
+        return lift(sym.select(self.condition, 1, 0), self.builder)
+
+    def __neg__(self) -> Any:
+        return -1 * self
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __add__ = __radd__ = _as_0_or_1(python.add)
+    __mul__ = __rmul__ = _as_0_or_1(python.mul)
+    __sub__, __rsub__ = _as_0_or_1(python.sub), _as_0_or_1(lambda own, other: other - own)
 
     def _join(self, join: Callable[..., Condition], other: object) -> Any:
         if not isinstance(other, bool | SymBool):
@@ -259,10 +330,4 @@ def plain(value: Any) -> Any:
 
 def size_tensor(size: Size, builder: Builder) -> Tensor:
     """A size as a rank-0 int64 tensor."""
-    return Tensor(
-        builder.emit(
-            SizeValue(size),
-        ),
-        builder,
-        is_number=True,
-    )
+    return Tensor(builder.emit(SizeValue(size)), builder, is_number=True)

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import partita as pt
 from tests.ops.oracle import Input, agree, constant, each
@@ -41,3 +42,12 @@ def test_affine_grid_matches_pytorch(device, corners):
 def test_a_grid_needs_a_coordinate_for_each_axis():
     with pytest.raises(pt.ShapeError, match=r"grid of shape \(1, 2, 2, 2\)"):
         pt.grid_sample(constant(1, 1, 3, 3), constant(1, 2, 2, 3))
+
+
+@pytest.mark.parametrize("padding_mode", ["border", "reflection"])
+def test_an_infinity_at_the_edge_stays_one(padding_mode):
+    def corner(t, grid):
+        image = torch.tensor([[[[1, 2], [3, torch.inf]]]])
+        return t.grid_sample(image, grid * 0 + 1, "bilinear", padding_mode, False)
+
+    agree(None, corner, ["1 1 1 2"])

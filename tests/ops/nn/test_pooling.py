@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -99,3 +100,8 @@ def test_bad_arguments_are_named(case):
     call, message = case
     with pytest.raises(pt.Error, match=message):
         call(constant(1, 2, 6, 6))
+
+
+@pytest.mark.parametrize("norm", [math.inf, -math.inf])
+def test_an_infinite_norm_pools_the_extreme_magnitude(norm):
+    agree(None, lambda t, x: t.lp_pool2d(x, norm, 2, ceil_mode=True), ["2 5 4"])

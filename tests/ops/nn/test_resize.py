@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch.nn.functional as F
 from onnx import helper
@@ -10,6 +11,7 @@ import partita as pt
 from partita.graph import Builder
 from partita.ops.calling import admit
 from partita.ops.nn.resize import resize, scaled_length
+from tests.frontends.onnx.oracle import parse
 from tests.ops.oracle import Input, agree, assert_same, cases, constant, each
 
 IMAGES = each("b h w", (2, 5, 7), (1, 2, 2), (0, 4, 4), (1, 14, 23))
@@ -64,6 +66,12 @@ def test_scales_and_options_match_pytorch(mode):
             assert_same(pt.interpolate(*arguments), F.interpolate(*arguments))
 
 
+def onnx_runtime(node):
+    model = parse("g (float[n] x, float[2] roi, float[1] scales) => (float[m] y) {}", opset=19)
+    model.graph.node.append(node)
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
 @pytest.mark.parametrize(
     "coordinates",
     [
@@ -75,7 +83,7 @@ def test_scales_and_options_match_pytorch(mode):
         "tf_crop_and_resize",
     ],
 )
-def test_resize_matches_the_onnx_reference(coordinates):
+def test_resize_matches_onnx(coordinates):
     x, region = constant(8).numpy(), (-0.125, 0.75)
     variants = [
         *(
@@ -92,7 +100,10 @@ def test_resize_matches_the_onnx_reference(coordinates):
         )  # fmt: skip
         scales = np.float32([scale])
         feeds = {"x": x, "roi": np.float32(region), "scales": scales}
-        (expected,) = ReferenceEvaluator(node).run(None, feeds)
+        # The reference divides in float64, which breaks the ties of a scale such as 0.6.
+        in_float32 = "nearest_mode" in variant and coordinates != "half_pixel_symmetric"
+        oracle = onnx_runtime(node) if in_float32 else ReferenceEvaluator(node)
+        (expected,) = oracle.run(None, feeds)
         builder = Builder(eager=True)
         result = resize(
             admit(x, builder),

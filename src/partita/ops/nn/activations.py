@@ -27,6 +27,7 @@ from partita.ops.arithmetic import (
     in_float32,
     log,
     log1p,
+    masked_fill,
     maximum,
     minimum,
     tanh,
@@ -37,7 +38,7 @@ from partita.ops.composite import Composite
 from partita.ops.primitives import Narrow, Reshape
 from partita.ops.primitives.elementwise import FLOATS, common_dtype
 from partita.ops.primitives.views import require_dim
-from partita.ops.promotion import as_tensor, cast, expanded
+from partita.ops.promotion import as_element, cast, expanded, require_fit
 from partita.ops.reductions import reduce
 from partita.ops.shapes import along, at_least_1d, flatten
 from partita.ops.tensor import Tensor
@@ -120,7 +121,9 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
 @operator
 def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """As `torch.nn.functional.hardtanh`."""
-    return clamp(x, *(cast(as_tensor(end, x.builder), x.dtype) for end in (min_val, max_val)))
+    if x.dtype.kind == "u" and as_number(min_val, x.builder) <= -1:
+        raise ArgumentError(f"hardtanh of {x.dtype} needs a min_val of at least 0, not {min_val}")
+    return clamp(x, *(as_element(end, x.dtype, x.builder) for end in (min_val, max_val)))
 
 
 @operator
@@ -132,7 +135,8 @@ def relu6(x: Tensor) -> Tensor:
 @operator
 def threshold(x: Tensor, threshold: float, value: float) -> Tensor:
     """As `torch.nn.functional.threshold`."""
-    return where(x <= threshold, cast(as_tensor(value, x.builder), x.dtype), x)
+    require_fit(x.dtype, threshold)
+    return masked_fill(x, x <= threshold, value)
 
 
 @operator

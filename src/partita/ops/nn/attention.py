@@ -10,15 +10,15 @@ from partita import sym
 from partita.dtypes import BOOL, computed_in, is_float
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
 from partita.graph import Builder, TensorType
-from partita.ops.arguments import require_one_dtype
+from partita.ops.arguments import as_number, require_one_dtype
 from partita.ops.arithmetic import exp, pow, where
 from partita.ops.calling import operator
 from partita.ops.composite import Composite
 from partita.ops.creation import positions
 from partita.ops.primitives.elementwise import FLOATS, common_dtype, common_shape
 from partita.ops.promotion import Operand, broadcast_shapes, cast, expanded
+from partita.ops.rearranging import repeat_each
 from partita.ops.reductions import reduce
-from partita.ops.shapes import flatten, unsqueeze
 from partita.ops.tensor import Tensor
 from partita.sym import Size, say
 
@@ -68,11 +68,10 @@ class Attention(Composite):
 
 def repeat_heads(x: Tensor, heads: Size) -> Tensor:
     """Each head of (..., heads, length, width) repeated, as grouped queries share it."""
-    *batch, own, length, width = x.sizes
+    own = x.sizes[-3]
     message = say("{} key or value heads cannot serve {} query heads", own, heads)
     x.builder.require(sym.all_of(sym.ge(own, 1), sym.divides(own, heads)), message)
-    shape = (*batch, own, sym.floordiv(heads, own), length, width)
-    return flatten(expanded(unsqueeze(x, -3), shape), -4, -3)
+    return repeat_each(x, x.ndim - 3, sym.floordiv(heads, own))
 
 
 def attend(
@@ -119,7 +118,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As `torch.nn.functional.scaled_dot_product_attention`. A fully masked row gives 0."""
-    if dropout_p:
+    if as_number(dropout_p, query.builder):
         raise UnsupportedError("attention with dropout is for training; pass dropout_p=0")
     if enable_gqa:
         if min(query.ndim, key.ndim, value.ndim) < 3:

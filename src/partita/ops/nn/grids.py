@@ -79,7 +79,8 @@ def grid_sample(
         weights += [] if weight is None else [weight.apply(Reshape(shape))]
         inside.append((places[-1] >= 0) & (places[-1] < length))
     values = x.apply(Gather(), *broadcast_all(places))
-    if padding_mode == "zeros":
+    # At the edge a neighbour lies outside. Its weight of 0 must not meet an infinity.
+    if padding_mode == "zeros" or mode == "bilinear":
         values = where(math.prod(inside[1:], start=inside[0]), values, False)
     if not weights:
         return values.apply(Reshape(values.sizes[rank:]))

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from partita import sym
 from partita.dtypes import INT64, computed_in, extremes
 from partita.errors import ArgumentError
-from partita.ops.arguments import as_number, as_size, require_floats, require_rank, require_sizes
+from partita.ops.arguments import (
+    as_number,
+    as_shape,
+    as_size,
+    require_floats,
+    require_rank,
+    require_sizes,
+)
 from partita.ops.arithmetic import isnan, where
 from partita.ops.creation import positions, tabulate, zeros
 from partita.ops.nn.windows import (
@@ -219,6 +227,8 @@ def _lp_pool(
     if (norm_type := as_number(norm_type, x.builder)) == 0:
         raise ArgumentError(f"{x.builder.origin.operator} needs a norm_type other than 0")
     windows = _torch_windows(rank, x, kernel_size, stride, 0, 1, ceil_mode)
+    if math.isinf(norm_type):
+        return max_pool(abs(x), windows) if norm_type > 0 else -max_pool(-abs(x), windows)
     # PyTorch scales the mean, so a window that overhangs counts as a whole one.
     means = avg_pool(cast(x, computed_in(x.dtype)) ** norm_type, windows, count_include_pad=True)
     return cast((means * product(window.size for window in windows)) ** (1 / norm_type), x.dtype)
@@ -235,7 +245,8 @@ def _max_unpool(
 ) -> Tensor:
     if output_size is not None:
         require_rank(x, rank + 1, rank + 2)
-        return max_unpool(x, indices, per_axis(output_size[-rank:], rank, "output_size", x.builder))
+        space = as_shape(output_size, x.builder)[-rank:]
+        return max_unpool(x, indices, per_axis(space, rank, "output_size", x.builder))
     windows = _torch_windows(rank, x, kernel_size, stride, padding, 1, False)
     axes = zip(x.sizes[-rank:], windows, strict=True)
     return max_unpool(

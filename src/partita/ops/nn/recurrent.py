@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from partita.errors import ArgumentError, UnsupportedError
-from partita.ops.arguments import as_int, require_one_dtype, require_rank, require_sizes
-from partita.ops.arithmetic import named, tanh, where
+from partita.ops.arguments import as_int, as_number, require_one_dtype, require_rank, require_sizes
+from partita.ops.arithmetic import tanh, where
+from partita.ops.calling import named
 from partita.ops.creation import positions, zeros
+from partita.ops.iteration import State, iterate
 from partita.ops.nn.activations import relu, sigmoid
 from partita.ops.primitives import Narrow
 from partita.ops.products import linear
-from partita.ops.repeating import State, iterate
 from partita.ops.shapes import flip, joined, transpose, unsqueeze, without_dims
 from partita.ops.tensor import Tensor
 from partita.sym import Shape, Size
@@ -237,7 +238,7 @@ def _family(name: str, make: Callable[..., Cell]) -> tuple[Callable[..., Any], .
         bidirectional: bool = False,
         batch_first: bool = False,
     ) -> tuple[Tensor, ...]:
-        if train and dropout:
+        if train and as_number(dropout, x.builder):
             raise UnsupportedError(f"{name} with dropout is for training; pass train=False")
         require_rank(x, 3, 3)
         directions = (False, True) if bidirectional else (False,)

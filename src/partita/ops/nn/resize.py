@@ -116,7 +116,7 @@ def _coordinates(
 
     def scaled(at: Tensor) -> Tensor:
         # With the division last, a coordinate that is a tie comes out exactly.
-        return at * old / new if scale is None else at / scale
+        return at * old / new if scale is None else cast(cast(at, scale.dtype) / scale, FLOAT64)
 
     if mode == "asymmetric":
         return scaled(places)
@@ -165,7 +165,11 @@ def resize(
         if factor is not None and not is_cropping and (repeats or factor == 1):
             x = repeat_each(x, dim, factor)
             continue
-        old, scale = _real(x.sizes[dim], builder), None if given is None else _real(given, builder)
+        # Ties fall as in ONNX Runtime, whose float32 quotient makes 3 / 0.6 exactly 5.
+        # Its symmetric mode rounds more often, and there we keep to the specification's float64.
+        real = FLOAT32 if mode == "nearest" and coordinates != "half_pixel_symmetric" else FLOAT64
+        old = _real(x.sizes[dim], builder)
+        scale = None if given is None else _real(given, builder, real)
         at = _coordinates(coordinates, old, lengths[dim], scale, (region or {}).get(dim, (0, 1)))
         if mode == "nearest":
             x = _read_at(x, dim, _ROUNDINGS[rounding](at))

@@ -11,7 +11,7 @@ from partita import sym
 from partita.errors import ArgumentError
 from partita.graph import Builder
 from partita.ops.arguments import as_shape
-from partita.ops.arithmetic import named
+from partita.ops.calling import named
 from partita.ops.padding import Margins, pad_axes
 from partita.ops.promotion import Operand
 from partita.ops.shapes import remap
@@ -136,8 +136,9 @@ def even_margins(padding: Any, rank: int, builder: Builder) -> tuple[Margins, ..
 
 def for_each_rank(definition: Callable[..., Any]) -> list[Callable[..., Any]]:
     """The operators `name1d`, `name2d` and `name3d`, from `_name(rank, ...)`."""
-    stem = definition.__name__.lstrip("_")
-    return [
-        named(f"{stem}{rank}d", functools.partial(definition, rank), "torch.nn.functional")
-        for rank in (1, 2, 3)
-    ]
+    stem, operators = definition.__name__.lstrip("_"), []
+    for rank in (1, 2, 3):
+        of_rank = functools.partial(definition, rank)
+        of_rank.__module__ = definition.__module__
+        operators.append(named(f"{stem}{rank}d", of_rank, "torch.nn.functional"))
+    return operators

@@ -56,8 +56,10 @@ class Reduce(Op):
     def compute(self, *operands: Array) -> Array:
         source, dtype = _exact(operands[0]), operands[0].dtype
         start = identity(self.combine, dtype)
+        # Down an outer axis NumPy adds one term at a time, so that its error grows with the length.
+        wide = np.longdouble if self.combine == "add" and dtype == FLOAT64 else source.dtype
         result = combiner(self.combine).reduce(
-            source, self.dims, source.dtype, keepdims=True, initial=start
+            source, self.dims, wide, keepdims=True, initial=start
         )
         return np.asarray(result).astype(dtype)
 
