@@ -130,8 +130,39 @@ def test_a_loop_may_collect_a_sequence(device):
         }""",
         device,
     )
-    for n, count in [(5, 3), (7, 3), (2, 4)]:
+    for n, count in [(5, 3), (7, 3), (2, 4), (30, 40)]:
         pair.agree(floats(n), ints(count))
+    assert pair.compilations == 1
+
+
+@pytest.mark.parametrize("length", ["n", 20])
+def test_repeating_each_row_as_pytorch_exports_it_takes_one_compilation(length, device):
+    pair = Pair(
+        f"""g (float[{length}, m] x, int64[{length}] counts) => (float[?, m] y)
+        <int64[1] one = {{1}}, bool go = {{1}}> {{
+            n = Shape(counts)
+            ones = ConstantOfShape<value = int64[1] {{1}}>(n)
+            repeats = SplitToSequence(counts, ones)
+            rows = SplitToSequence(x, ones)
+            empty = SequenceEmpty()
+            all = Loop(n, go, empty) <
+                body = b (int64[1] i, bool c, seq(float[?, ?]) s) => (bool d, seq(float[?, ?]) t) {{
+                    d = Cast<to = 9>(go)
+                    repeat = SequenceAt(repeats, i)
+                    row = SequenceAt(rows, i)
+                    shape = Concat<axis = 0>(repeat, one)
+                    repeated = Expand(row, shape)
+                    t = SequenceInsert(s, repeated)
+                }}>
+            y = ConcatFromSequence<axis = 0>(all)
+        }}""",
+        device,
+    )
+    for n in (3, 1, 200) if length == "n" else (length,):
+        pair.agree(floats(n, 2), np.arange(n) % 3)
+    with pytest.raises(pt.ShapeError, match="negative"):
+        pair.model(floats(20, 2), np.full(20, -2))
+    assert pair.compilations == 1
 
 
 def test_collecting_tensors_of_one_shape_takes_one_compilation(device):

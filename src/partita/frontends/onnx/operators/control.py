@@ -7,6 +7,7 @@ the path that one call takes is translated, with guards that tell when another i
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from partita.errors import Error, LimitError, TraceError, UnsupportedError
 from partita.frontends.onnx.document import GraphDef, ValueType
 from partita.frontends.onnx.elements import DTYPES
 from partita.frontends.onnx.node import Node, translates
-from partita.frontends.onnx.operators.looping import Step, repeat
+from partita.frontends.onnx.operators.looping import Step, for_each, repeat
 from partita.frontends.onnx.values import Known, Value, tensor_of
 from partita.ops.arguments import normal_dim
 from partita.ops.cutting import joins
@@ -68,10 +69,10 @@ def _loop(node: Node) -> tuple[Value, ...]:
         stop = not is_counted and sym.negate(node.condition(going))
         return stop, rest[: len(state)], _tensors(node, rest[len(state) :])
 
-    try:
-        return _rolled(node, count, run)
-    except TraceError:
-        rows: list[list[Tensor]] = []
+    for without_unrolling in (_rolled, _mapped):
+        with suppress(TraceError):
+            return without_unrolling(node, count, run)
+    rows: list[list[Tensor]] = []
     stop: Condition = False
     while builder.decide(sym.all_of(sym.lt(len(rows), count), sym.negate(stop))):
         if len(rows) >= limits.MAX_TRACED_PIECES:
@@ -107,6 +108,21 @@ def _rolled(node: Node, count: Size, run: Callable[..., Any]) -> tuple[Value, ..
     last = dict(zip(others + collecting, results, strict=False))
     last.update({n: unbind(last[n]) for n in collecting})
     return (*(last[n] for n in range(len(state))), *results[len(state) :])
+
+
+def _mapped(node: Node, count: Size, run: Callable[..., Any]) -> tuple[Value, ...]:
+    """A loop that only collects tensors, of any shapes, is a map over the iterations' numbers."""
+    sequences = range(len(node.inputs[2:]))
+    if not sequences or not all(_only_collects(node, n) for n in sequences):
+        raise TraceError("an iteration depends on the one before it")
+
+    def item(position: int, index: Size) -> Tensor:
+        stop, after, yielded = run(index, [[] for _ in sequences])
+        if yielded or stop is not False:
+            raise TraceError("the loop does more than collect")
+        return tensor_of(after[position][0], node.builder)
+
+    return tuple(for_each(node.builder, count, partial(item, n)) for n in sequences)
 
 
 def _only_collects(node: Node, position: int) -> bool:

@@ -9,11 +9,12 @@ from typing import Any
 from partita import sym
 from partita.errors import ShapeError
 from partita.frontends.onnx.node import Node, translates
-from partita.frontends.onnx.values import Known, dense
+from partita.frontends.onnx.values import Known, dense, tensor_of
 from partita.ops.cutting.cuts import STRICT_SPLIT, cut, unbind
-from partita.ops.primitives import Narrow
+from partita.ops.cutting.sequence import Cut
+from partita.ops.primitives import Expand, Narrow, Reshape
 from partita.ops.tensor import Tensor
-from partita.partition import Listed, Partition, rules
+from partita.partition import Balanced, Listed, Partition, rules
 from partita.partition.layouts import starts_of
 from partita.sym import Scope, Size, say
 
@@ -56,5 +57,22 @@ def _split_to_sequence(node: Node, x: Tensor) -> Any:
         message = say("SplitToSequence needs a positive size, but got {}", size)
         node.builder.require(sym.ge(size, 1), message)
         return cut(_INTO_SEQUENCE, x, size, axis)
+    vector = tensor_of(sizes, node.builder)
+    if vector.ndim == 1 and (step := _common_size(vector)):
+        (count,), length = vector.sizes, x.sizes[axis]
+        template = "SplitToSequence got {} sizes of {} for a length of {}"
+        node.builder.require(sym.eq(count * step, length), say(template, count, step, length))
+        return Cut("split", x, axis, Balanced(count, step))
     is_known = isinstance(sizes, Known) and sizes.ndim == 1
-    return cut(_INTO_SEQUENCE, x, node.sizes("split") if is_known else node.tensor("split"), axis)
+    return cut(_INTO_SEQUENCE, x, node.sizes("split") if is_known else vector, axis)
+
+
+def _common_size(sizes: Tensor) -> int | None:
+    """The one positive number that fills `sizes`. Pieces then have a length that is known now."""
+    source = sizes.node
+    while isinstance(source.op, Expand | Reshape):
+        (source,) = source.operands
+    values = sizes.builder.value_of(source)
+    if values is None or not values.size or not 0 < values.min() == values.max():
+        return None
+    return int(values.min())

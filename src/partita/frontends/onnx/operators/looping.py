@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from partita import graph, ops, sym
 from partita.errors import TraceError
 from partita.graph import Builder, Iteration, Part, TensorType
+from partita.ops.creation import positions
 from partita.ops.cutting.loops import any_iteration
+from partita.ops.cutting.sequence import Cut, Mapped, Pieces
 from partita.ops.promotion import as_tensor
 from partita.ops.tensor import Tensor
+from partita.partition import Balanced
 from partita.sym import Condition, Shape, Size, Symbol, variables_of
 
 
@@ -49,6 +53,20 @@ def repeat(
 
     results = graph.loop(builder, count, [x.node for x in state], iteration, varying)
     return [Tensor(node, builder) for node in results]
+
+
+class _Counter(Cut):
+    """Each iteration's number, as a sequence that can be mapped over."""
+
+    is_regular = False  # A shape may depend on the number.
+
+    def item(self, index: Size) -> tuple[Any, Size]:
+        return index, 1
+
+
+def for_each(builder: Builder, count: Size, body: Callable[[Size], Tensor]) -> Pieces:
+    """The sequence of `body(index)` for each index in `range(count)`. Their shapes may differ."""
+    return Mapped(body, [_Counter("Loop", positions(count, builder), 0, Balanced(count, 1))])
 
 
 def _try_body(
