@@ -184,6 +184,13 @@ def test_scales_that_are_computed_from_shapes_give_the_length_that_was_meant(dev
     assert pair.compilations == 1
 
 
+@pytest.mark.parametrize("scale", [0, -1, np.nan])
+def test_a_scale_that_is_an_input_must_be_positive(scale):
+    model = parse("""g (float[n] x, float[1] scale) => (float[?] y) { y = Resize(x, "", scale) }""")
+    with pytest.raises(pt.ShapeError, match="positive"):
+        pt.compile(model, device="reference")(floats(4), np.float32([scale]))
+
+
 def test_a_scale_whose_dynamic_length_is_one_serves_the_whole_tensor():
     pair = Pair(
         """g (float[k] x, uint8[k, m] w, float[?] scale, uint8[?] zero)

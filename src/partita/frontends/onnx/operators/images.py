@@ -45,6 +45,8 @@ def _scaled_length(length: Size, scale: Tensor) -> Size:
     builder, fixed = scale.builder, known(scale)
     if fixed is not None and not ((value := fixed.array.item()) > 0 and value * 256 % 1 > 0):
         return scaled_length(length, scale, builder)
+    is_positive = as_size(cast(scale > 0, INT64), builder)
+    builder.require(sym.eq(is_positive, 1), sym.say("Resize needs scales that are positive"))
     return as_size(
         cast(ops.floor(cast(as_tensor(length, builder), FLOAT32) * scale), INT64), builder
     )
