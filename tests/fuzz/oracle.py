@@ -82,6 +82,12 @@ class _Eager(_Torch):
         other = _through_numpy(_IN_NUMPY[name])
         return lambda x, y: (other if x.dtype == y.dtype in WIDE_UNSIGNED else own)(x, y)
 
+    def layer_norm(self, x, *others):
+        wide = torch.promote_types(x.dtype, torch.float32)
+        if (x.isfinite() & x.to(wide).square().isinf()).any():
+            raise NoVerdictError  # PyTorch may give NaN, even for a row of equal numbers.
+        return F.layer_norm(x, *others)
+
     def scaled_dot_product_attention(self, query, key, value, mask=None, **options):
         """With no values or no queries PyTorch looks at no shapes, so the formula decides."""
         if value.numel() and 0 not in query.shape[:-1]:
