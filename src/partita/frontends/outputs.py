@@ -111,5 +111,6 @@ def _sizes_held(value: Any, builder: Builder) -> Any:
 
 
 def finish(builder: Builder, value: Any, *, share_inputs: bool) -> Program:
+    trees.require_shallow(value)
     outputs = Outputs(builder, share_inputs=share_inputs)
     return outputs.finish(outputs.describe(value))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from partita import sym
-from partita.dtypes import DType, as_dtype
+from partita.dtypes import INT64, DType, as_dtype
 from partita.errors import ArgumentError
 from partita.graph import Builder, Origin, TensorType
-from partita.ops.tensor import Tensor
+from partita.ops.tensor import Tensor, lift
 from partita.sym import Size, say
 
 
@@ -71,6 +71,11 @@ class Declarations:
                 if isinstance(axis, Dim):
                     self._require_bounds(axis)
         return Tensor(node, self._builder)
+
+    def integer(self, name: str) -> Any:
+        """An int argument, which stays symbolic."""
+        node = self._builder.parameter(name, TensorType((), INT64))
+        return lift(self._builder.read(node, name), self._builder)
 
     def _symbol(self, dim: Dim) -> Size:
         if dim.name not in self.symbols:

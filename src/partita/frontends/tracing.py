@@ -12,12 +12,12 @@ import numpy as np
 from partita import trees
 from partita.arrays import is_array
 from partita.backends.reference import Interpreter
-from partita.dtypes import INT64, Array
+from partita.dtypes import Array
 from partita.errors import ArgumentError
 from partita.frontends.outputs import finish
 from partita.frontends.specs import Declarations, Spec
 from partita.graph import Builder, CheckFailed, Graph, TensorType, prune
-from partita.ops.tensor import Tensor, lift
+from partita.ops.tensor import Tensor
 from partita.runtime.inputs import worded
 from partita.runtime.interface import Interface, Slot
 from partita.runtime.program import Call, Program
@@ -40,8 +40,9 @@ def example_sizes(arrays: Sequence[Array]) -> Callable[[Graph], list[int]]:
     return sizes
 
 
-def _integer_parameter(builder: Builder, name: str) -> Any:
-    return lift(builder.read(builder.parameter(name, TensorType((), INT64)), name), builder)
+def key_of(fixed: Any) -> tuple[Any, Any]:
+    """A fixed argument as a key. Floats go by text, as 0.0 equals -0.0 and NaN equals nothing."""
+    return type(fixed), repr(fixed) if isinstance(fixed, float | np.floating) else fixed
 
 
 def _is_integer(value: Any) -> bool:
@@ -74,9 +75,9 @@ class JitSource:
                 return value.dtype, value.ndim
             if not isinstance(value, Hashable):
                 raise ArgumentError(f"{self.name} got an unhashable {type(value).__name__}")
-            # By text, as 0.0 equals -0.0 and NaN equals nothing.
-            return type(value), repr(value) if isinstance(value, float | np.floating) else value
+            return key_of(value)
 
+        trees.require_shallow(*args, *kwargs.values())
         return Call((key(args), key(kwargs) if kwargs else None), values, (args, kwargs))
 
     def ahead_of_time(self) -> None:
@@ -95,7 +96,7 @@ class JitSource:
                 return argument
             array = next(remaining)
             if _is_integer(argument):
-                return _integer_parameter(builder, name)
+                return Declarations(builder).integer(name)
             shape = tuple(builder.symbol(f"{name}.size({dim})") for dim in range(array.ndim))
             return Tensor(builder.parameter(name, TensorType(shape, array.dtype)), builder)
 
@@ -152,7 +153,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any
 
     def traced(name: str, spec: Any) -> Any:
         if spec is int:
-            return _integer_parameter(builder, name)
+            return declarations.integer(name)
         if not isinstance(spec, Spec):
             kind = type(spec).__name__
             raise ArgumentError(f'input "{name}" must be declared by a pt.Spec or int, not {kind}')
