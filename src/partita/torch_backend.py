@@ -15,12 +15,12 @@ from torch.fx import GraphModule, Node
 from partita import limits, stowage
 from partita.arrays import to_host, to_numpy, to_torch
 from partita.dtypes import BFLOAT16
-from partita.errors import ArgumentError
+from partita.errors import ArgumentError, Error
 from partita.frontends.pytorch import dynamo
+from partita.frontends.pytorch.inputs import fresh_seed
 from partita.frontends.pytorch.interpreter import UnsupportedOperatorsError
 from partita.frontends.pytorch.recorded import summary_of
 from partita.frontends.pytorch.segments import Segment, partition
-from partita.frontends.pytorch.translation import fresh_seed
 from partita.frontends.tracing import FixedSource
 from partita.model import Model
 from partita.runtime.options import Options
@@ -56,6 +56,8 @@ def backend(
             break
         except UnsupportedOperatorsError as error:
             foreign |= error.nodes
+        except Error as error:  # Such as a limit of ours.
+            return _left_to_pytorch(module, f"translating it failed with {summary_of(error)}")
     if foreign:
         warning = f"{UnsupportedOperatorsError(foreign)}\nPyTorch runs those"
         warnings.warn(warning, FallbackWarning, 2)
@@ -70,11 +72,7 @@ def _left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
 def _runner(segment: Segment, options: Options, freeze: bool) -> Callable[..., Any]:
     """A function from the values of the segment's inputs to a sequence of its outputs."""
     written = [position for position, _ in segment.program.writes]
-    frozen = [
-        position
-        for position, node in enumerate(segment.inputs)
-        if freeze and node.meta.get("is_weight") and position not in written
-    ]
+    frozen = [n for n, node in enumerate(segment.inputs) if freeze and node.meta.get("is_weight")]
     arrays_of = _converter({n: node for n, node in enumerate(segment.inputs) if n not in frozen})
 
     def build(program: Program) -> Model:

@@ -49,6 +49,24 @@ def through_the_same_tensor(x):
     return y
 
 
+def through_undeclared_views(x):
+    y = x + 0
+    first = y[0]
+    grid = torch.meshgrid(y[0], y[-1], indexing="ij")
+    y.unsafe_chunk(2, 1)[1].add_(1)
+    torch.cartesian_prod(first).mul_(2)
+    torch.atleast_3d(x, y)[1].sub_(3)
+    y.data.neg_()
+    return y, grid[0] * grid[1]
+
+
+def through_repeats(x):
+    y = x + 0
+    y[:1].expand(3, 4)[1].add_(1)
+    y.unfold(1, 2, 1)[:, 1].mul_(2)
+    return y
+
+
 def by_index(x):
     y = torch.zeros_like(x)
     y[x > 0] = 1
@@ -67,7 +85,16 @@ def on_an_input(x):
 
 @pytest.mark.parametrize(
     "function",
-    [through_views, through_pieces, through_copies, through_the_same_tensor, by_index, on_an_input],
+    [
+        through_views,
+        through_pieces,
+        through_copies,
+        through_the_same_tensor,
+        through_undeclared_views,
+        through_repeats,
+        by_index,
+        on_an_input,
+    ],
 )
 def test_a_write_reaches_exactly_the_tensors_that_share_its_memory(function, device):
     model = pt.compile(Function(function), inputs=specs("n 4"), device=device)
@@ -115,3 +142,80 @@ def test_a_buffer_keeps_its_changes_from_call_to_call(form, device):
     for n in lengths:
         assert_as_eager(model, twin, randn(n))
     assert not module.total.any()
+
+
+class Assigning(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("first", torch.zeros(2))
+        self.register_buffer("second", torch.ones(2))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def test_a_buffer_that_is_assigned_keeps_its_new_value(device):
+    def step(self, x):
+        old = self.first
+        self.first, self.second = self.second + x, self.first
+        return old, self.first * self.second
+
+    model, twin = pt.compile(Assigning(step), inputs=specs("2"), device=device), Assigning(step)
+    for _ in range(3):
+        assert_as_eager(model, twin, randn(2))
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_what_one_export_leaves_on_the_module_does_not_reach_the_next(device):
+    def step(self, x):
+        if not hasattr(self, "scale"):
+            self.scale = torch.full((), 2.0)
+        self.first = torch.arange(x.size(0))
+        return x * self.scale + self.first if x.size(0) > 1 else x - self.scale
+
+    model = pt.compile(Assigning(step), inputs=specs("n"), device=device)
+    for n in (3, 1):
+        assert_as_eager(model, Assigning(step), randn(n))
+
+
+def growing(self, x):
+    self.first = torch.cat([self.first, x])
+    return self.first
+
+
+def swapping_data(self, x):
+    self.first.data = x * 2
+    return self.first
+
+
+def writing_in_a_branch(self, x):
+    y = x + 0
+    return torch.cond(x.sum() > 0, lambda y: y.add_(1) * 2, lambda y: y * 3, (y,)), y
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (growing, "replaces its buffer 'first'"),
+        (swapping_data, "`.data`"),
+        (writing_in_a_branch, "changes an operand of a branch"),
+        (lambda self, x: x[None].t_() + x.t_(), "changes the shape of an input"),
+        (lambda self, x: (x * 2)[1:].as_strided((1,), (1,), 0), "lies in memory"),
+    ],
+)
+def test_a_use_of_memory_that_cannot_be_followed_is_refused(step, words, device):
+    with pytest.raises(pt.UnsupportedError, match=words):
+        pt.compile(Assigning(step), inputs=specs("2"), device=device)
+
+
+def test_buffers_that_change_may_share_a_storage_but_no_element(device):
+    def made(second):
+        module, whole = Assigning(lambda self, x: self.first.add_(x) * self.second), randn(4)
+        module.first, module.second = whole[:2], whole[second]
+        return module
+
+    model = pt.compile(made(slice(2, 4)), inputs=specs("2"), device=device)
+    assert_as_eager(model, made(slice(2, 4)), randn(2))
+    with pytest.raises(pt.UnsupportedError, match=r"first, whose memory .*second shares"):
+        pt.compile(made(slice(1, 3)), inputs=specs("2"), device=device)

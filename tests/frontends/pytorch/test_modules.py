@@ -121,6 +121,18 @@ def test_nested_and_named_arguments_keep_their_form(device):
         model(randn(3, 4))
 
 
+def test_an_empty_container_is_an_argument_of_its_own(device):
+    module = Function(lambda x, *rest: x + len(rest) + isinstance(rest[-1], list))
+    model = pt.compile(module, inputs=[*specs("2"), []], device=device)
+    for rest in ([[]], [()], [[], []]):
+        assert_as_eager(model, module, randn(2), *rest)
+
+
+def test_a_lazy_module_is_refused_with_advice(device):
+    with pytest.raises(pt.ArgumentError, match="call it once"):
+        pt.compile(nn.LazyLinear(2), inputs=specs("n 3"), device=device)
+
+
 class Cache:
     def __init__(self, keys):
         self.layers, self.length, self.device = [{"keys": keys}], keys.size(0), keys.device
@@ -170,11 +182,12 @@ class Branching(nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.second, self.lock = nn.Linear(3, 3), nn.Linear(3, 3), threading.Lock()
-        self.second.weight, self.plain, self.scale = self.first.weight, torch.ones(3), 2
+        self.second.weight, self.plain = self.first.weight, torch.ones(3)
+        self.scale, self.table = 2, np.ones(3, np.float32)
 
     def forward(self, x):
         if x.size(0) == 1:
-            return self.first(x) * self.plain * self.scale
+            return self.first(x) * self.plain * self.scale * torch.from_numpy(self.table)
         return self.second(self.first(x))
 
 
@@ -184,7 +197,7 @@ def test_later_exports_see_the_module_as_it_was_compiled(device):
     with torch.no_grad():
         wanted = [module(randn(n, 3)) for n in (1, 2)]
         module.first.weight.zero_(), module.plain.zero_()
-    module.scale = 5
+    module.scale, module.table[:] = 5, 0
     torch.testing.assert_close([model(randn(n, 3)) for n in (1, 2)], wanted)
 
 
@@ -243,5 +256,6 @@ def test_random_numbers_are_fresh_on_each_call_and_follow_the_seed(device):
 def test_a_second_export_is_unaffected_by_the_callers_modes(device):
     module, x = Branching(), randn(1, 3)
     model, wanted = pt.compile(module, inputs=specs("n 3"), device=device), module(x)
-    with torch.inference_mode(), torch.autocast("cpu"):
-        torch.testing.assert_close(model(x), wanted)
+    with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
+        result = model(x)
+    torch.testing.assert_close(result, wanted)

@@ -26,6 +26,12 @@ GROUPS = {
         x.to(torch.int32) * 2.5,
         x.new_full((2,), x.size(0), dtype=torch.int16),
     ),
+    "narrow_operands": lambda x: (
+        torch.add(x.long(), (x > 0).to(torch.int8) * 100, alpha=3),
+        torch.addcmul(x.long(), *[(x > 0).to(torch.int8) * 50] * 2),
+        torch.addcdiv(x.sign().half(), *[x.sign().half() * 300] * 2, value=1000),
+        (x.sign().half() * 100).round(decimals=3),
+    ),
     "reductions": lambda x: (
         x.var(1, False),
         x.std(),
@@ -41,6 +47,8 @@ GROUPS = {
         tuple(x.round().cummax(0)),
         tuple(x.log().cummin(1)),
         x.median(),
+        x[:0].median(),
+        x.round().unique(),
         x.round().unique(return_inverse=True, return_counts=True),
         (x > 0).unique(dim=0, return_counts=True),
         x.sign().unique_consecutive(return_inverse=True),
@@ -54,6 +62,7 @@ GROUPS = {
         torch.cdist(x, x[:1] + 1, p=1),
         F.bilinear(x, x, WEIGHT, WEIGHT[:, 0, 0]),
         torch._weight_norm(x, x[:, :1], 0),
+        torch._weight_norm(x[0].view(2, 2), x[0, :2, None], -2),
     ),
     "sizes": lambda x: (
         x / x.size(0) ** 0.5,
@@ -62,6 +71,7 @@ GROUPS = {
         x * (x.size(0) ** 2 % 5),
         torch.arange(math.floor(x.size(0) * 0.7)),
         x.size(0) / 2,
+        x + round(x.size(0) / 2),
     ),
     "sizes_from_data": lambda x: (
         x[x > 0],

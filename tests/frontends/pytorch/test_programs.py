@@ -41,6 +41,24 @@ def test_declared_ranges_and_derived_sizes_are_enforced(device):
             model(*map(randn, lengths))
 
 
+def test_the_declared_range_of_an_int_is_enforced(device):
+    module, axes = Function(torch.add), ((None, Dim.DYNAMIC(min=4, max=9)),)
+    program = torch.export.export(module, (randn(2), 7), dynamic_shapes=axes)
+    model = pt.compile(program, device=device)
+    assert_as_eager(model, module, randn(2), 9)
+    for n in (3, 10):
+        with pytest.raises(pt.ShapeError):
+            model(randn(2), n)
+
+
+def test_a_second_translation_has_the_weights_of_the_first(device):
+    module = Function(lambda linear, x: linear(x).squeeze(0), nn.Linear(4, 4))
+    program = torch.export.export(module, (randn(3, 4),), dynamic_shapes=(({0: Dim.AUTO},),))
+    model, wanted = pt.compile(program, device=device), module(randn(1, 4))
+    module.layers[0].weight.data = randn(4, 4)
+    torch.testing.assert_close(model(randn(1, 4)), wanted)
+
+
 class Keywords(nn.Module):
     def __init__(self):
         super().__init__()

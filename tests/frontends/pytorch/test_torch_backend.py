@@ -154,3 +154,52 @@ def test_a_graph_that_cannot_be_traced_runs_in_pytorch(compiled, monkeypatch):
     monkeypatch.setattr("partita.frontends.pytorch.dynamo.to_aten", refuse)
     with pytest.warns(FallbackWarning, match="failed with RuntimeError: no tracer for this$"):
         assert_as_eager(compiled(torch.sin), torch.sin, randn(3))
+
+
+def test_a_buffer_that_the_graph_changes_is_not_frozen(compiled):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.zeros(2))
+
+        def forward(self, x):
+            self.steps[:1].add_(1)
+            return torch.lgamma(x.exp()) * self.steps.data
+
+    ours, twin = compiled(Counter(), freeze=True), Counter()
+    with pytest.warns(FallbackWarning, match="lgamma"):
+        for _ in range(2):
+            assert_as_eager(ours, twin, randn(2))
+
+
+def loop_with_lgamma(x):
+    def body(steps, x):
+        return steps + 1, torch.lgamma(x)
+
+    return torch.while_loop(lambda steps, x: steps < 2, body, (torch.tensor(0), x))
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x, y: torch.lgamma(torch.cat([x, y])) * (x.size(0) + y.size(0)), "lgamma"),
+        (lambda x, y: (x * torch.tensor([1j])).imag + 1, "complex64"),
+        (lambda x, y: loop_with_lgamma(x), "while_loop"),
+        (lambda x, y: torch.vmap(torch.sin)(x), "torch.func"),
+        (lambda x, y: x.view([1] * 32 + [-1]) + 1, "LimitError"),
+    ],
+)
+def test_what_falls_back_still_equals_eager(function, words, compiled):
+    with pytest.warns(FallbackWarning, match=words):
+        assert_as_eager(compiled(function), function, randn(3).abs(), randn(5).abs())
+
+
+def test_assigning_to_part_of_an_input_keeps_its_gradient(compiled):
+    def function(x):
+        x[0] = 0
+
+    leaf = torch.ones(3, requires_grad=True)
+    with pytest.warns(FallbackWarning, match="needs gradients"):
+        compiled(function)(doubled := leaf * 2)
+    doubled.sum().backward()
+    assert leaf.grad.tolist() == [0, 2, 2]

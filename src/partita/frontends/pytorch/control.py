@@ -10,8 +10,8 @@ from torch.fx import GraphModule
 
 from partita import graph, ops, sym
 from partita.errors import UnsupportedError
-from partita.frontends.pytorch.memory import Cell
-from partita.frontends.pytorch.numbers import as_condition, as_number
+from partita.frontends.pytorch.memory import Cell, contents, held
+from partita.frontends.pytorch.numbers import as_condition
 from partita.frontends.pytorch.site import Site
 from partita.graph import Iteration, Node, Part
 from partita.ops.promotion import as_tensor
@@ -29,17 +29,17 @@ def call(name: str, site: Site, run: Run, *args: Any) -> Any:
     return RULES[name](site, run, *args)
 
 
-def _read(value: Any) -> Any:
-    return value.read() if isinstance(value, Cell) else as_number(value)
-
-
-def _own_cells(values: Sequence[Any]) -> list[Any]:
-    """A body may not change its operands, so it gets cells that are tied to no others."""
-    return [Cell(value) if isinstance(value, Tensor) else value for value in values]
+def _read_only(operands: Sequence[Any]) -> list[Any]:
+    """A body's operands. A change to one would not reach the code around the body."""
+    values: list[Any] = held(list(operands))
+    for value in values:
+        if isinstance(value, Cell):
+            value.freeze("it changes an operand of a branch or a loop; clone that first")
+    return values
 
 
 def _nodes(site: Site, values: Sequence[Any]) -> list[Node]:
-    return [as_tensor(plain(_read(value)), site.builder).node for value in values]
+    return [as_tensor(plain(contents(value)), site.builder).node for value in values]
 
 
 def _values(site: Site, nodes: Sequence[Node], like: Sequence[Any]) -> list[Any]:
@@ -60,29 +60,29 @@ def _iteration(site: Site, index: Symbol) -> Iterator[None]:
 
 def _cond(
     site: Site, run: Run, condition: Any, if_true: Any, if_false: Any, operands: Sequence[Any]
-) -> list[Any]:
-    given = list(map(_read, operands))
+) -> Any:
+    given = contents(operands)
     results = graph.branch(
         site.builder,
-        as_condition(_read(condition)),
-        lambda: _nodes(site, run(if_true, _own_cells(given))),
-        lambda: _nodes(site, run(if_false, _own_cells(given))),
+        as_condition(contents(condition)),
+        lambda: _nodes(site, run(if_true, _read_only(given))),
+        lambda: _nodes(site, run(if_false, _read_only(given))),
     )
-    return _own_cells(_values(site, results, site.recorded))
+    return held(_values(site, results, site.recorded))
 
 
 def _while_loop(
     site: Site, run: Run, test: Any, body: Any, initial: Sequence[Any], others: Sequence[Any]
-) -> list[Any]:
-    fixed, first = list(map(_read, others)), _nodes(site, initial)
+) -> Any:
+    fixed, first = contents(others), _nodes(site, initial)
 
     def operands(carried: Sequence[Node]) -> list[Any]:
-        return _own_cells([*_values(site, carried, site.recorded), *fixed])
+        return _read_only([*_values(site, carried, site.recorded), *fixed])
 
     def goes_on(carried: Sequence[Node]) -> Condition:
         answer = run(test, operands(carried))
         condition: Condition = as_condition(
-            _read(answer[0] if isinstance(answer, Sequence) else answer)
+            contents(answer[0] if isinstance(answer, Sequence) else answer)
         )
         return condition
 
@@ -92,7 +92,7 @@ def _while_loop(
             return Iteration(after, stop=sym.negate(goes_on(after)))
 
     last = graph.loop(site.builder, sym.select(goes_on(first), _FOREVER, 0), first, step)
-    return _own_cells(_values(site, last, site.recorded))
+    return held(_values(site, last, site.recorded))
 
 
 def _scan(
@@ -103,15 +103,15 @@ def _scan(
     inputs: Sequence[Any],
     others: Sequence[Any],
 ) -> list[Any]:
-    fixed, wholes = list(map(_read, others)), list(map(_read, inputs))
+    fixed, wholes = contents(others), contents(inputs)
     count, kept = wholes[0].sizes[0], len(initial)
 
     def step(index: Symbol, carried: list[Node]) -> Iteration:
         state = [Tensor(node, site.builder) for node in carried]
         rows = [ops.select(whole, 0, index) for whole in wholes]
         with _iteration(site, index):
-            results = run(body, _own_cells([*state, *rows, *fixed]))
-        made = (ops.unsqueeze(_read(result), 0) for result in results[kept:])
+            results = run(body, _read_only([*state, *rows, *fixed]))
+        made = (ops.unsqueeze(contents(result), 0) for result in results[kept:])
         parts = [Part(row.node, 0, (count, *row.sizes[1:])) for row in made]
         return Iteration(_nodes(site, results[:kept]), parts)
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from partita import ops, sym
-from partita.dtypes import INT64
+from partita.dtypes import INT64, is_float
 from partita.errors import UnsupportedError
 from partita.frontends.pytorch.layer_rules import first_result
 from partita.frontends.pytorch.site import Site
-from partita.frontends.pytorch.tensor_rules import Rule
+from partita.frontends.pytorch.tensor_rules import Rule, widened
 from partita.ops.arguments import as_dim
 from partita.ops.creation import positions
 from partita.ops.cutting.cuts import STRICT_SPLIT, cut
@@ -45,7 +46,8 @@ def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
 
 
 def _weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
-    others = [d for d in range(direction.ndim) if d != dim]
+    """A `dim` of -1 means no axis, and not the last."""
+    others = [d for d in range(direction.ndim) if dim == -1 or d != dim % direction.ndim]
     norm = ops.vector_norm(direction, 2, others, True) if others else ops.abs(direction)
     return direction * (length / norm)
 
@@ -86,10 +88,8 @@ def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: 
     )
     places = ops.arange(indices.shape[0], builder=builder)
     bag = ops.searchsorted(offsets, places, right=True) - 1
-    if padding is not None:
-        bag = ops.where(
-            indices == padding % weight.shape[0], bags, bag
-        )  # A spare bag, which is dropped.
+    if padding is not None:  # It goes to a spare bag, which is dropped.
+        bag = ops.where(indices == padding % weight.shape[0], bags, bag)
     totals = ops.zeros(bags + 1, weight.shape[1], dtype=weight.dtype, builder=builder)
     if mode == _MAXIMUM:
         spread = ops.expand(ops.unsqueeze(bag, 1), rows.shape)
@@ -104,7 +104,10 @@ def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: 
 
 def _median_of_all(x: Tensor) -> Tensor:
     ranked = ops.sort(ops.flatten(x)).values  # NaN is the greatest, and is the median too.
-    return ops.where(ops.isnan(ranked[-1]), ranked[-1], ranked[(ranked.shape[0] - 1) // 2])
+    last = ranked.shape[0] - 1
+    if is_float(x.dtype):  # With no elements, both positions below are -1.
+        ranked = ops.pad(ranked, (0, 1), value=math.nan)
+    return ops.where(ops.isnan(ranked[last]), ranked[last], ranked[last // 2])
 
 
 def _running(extreme: str) -> Rule:
@@ -122,11 +125,14 @@ def _running(extreme: str) -> Rule:
     return running
 
 
-def _unique(x: Tensor, dim: int | None, *, consecutive: bool = False) -> tuple[Tensor, ...]:
+def _unique(
+    x: Tensor, wants_groups: bool, wants_counts: bool, dim: int | None, *, consecutive: bool = False
+) -> tuple[Tensor | None, ...]:
     source = ops.flatten(x) if dim is None else x
     firsts, groups, counts = equal_slices(source, as_dim(dim or 0, source), consecutive=consecutive)
     groups = ops.reshape(groups, x.shape) if dim is None else groups
-    return ops.index_select(source, dim or 0, firsts), groups, counts
+    values = ops.index_select(source, dim or 0, firsts)
+    return values, groups if wants_groups else None, counts if wants_counts else None
 
 
 def _tally(places: Tensor, weights: Tensor | None, length: Any, site: Site) -> Tensor:
@@ -170,24 +176,24 @@ def _grouped_product(x: Tensor, weights: Tensor, ends: Any, bias: Any = None, *r
 
 
 RULES: dict[str, Rule] = {
-    "addcdiv": lambda x, a, b, value=1: x + value * a / b,
-    "addcmul": lambda x, a, b, value=1: x + value * a * b,
+    "addcdiv": widened(lambda x, a, b, value=1: x + value * a / b, 3),
+    "addcmul": widened(lambda x, a, b, value=1: x + value * a * b, 3),
     "baddbmm": lambda x, a, b, beta=1, alpha=1: _scaled_sum(x, a @ b, beta, alpha),
     "addbmm": lambda x, a, b, beta=1, alpha=1: _scaled_sum(x, ops.sum(a @ b, 0), beta, alpha),
     "fmax": _ignoring_nan(ops.maximum),
     "fmin": _ignoring_nan(ops.minimum),
-    "cdist": _distances,
-    "_cdist_forward": _distances,
+    "cdist": widened(_distances, 2),
+    "_cdist_forward": widened(_distances, 2),
     "bilinear": _bilinear,
-    "_weight_norm": _weight_norm,
+    "_weight_norm": widened(_weight_norm, 2),
     "kthvalue": _kth_value,
     "median.dim": _median,
     "median.default": _median_of_all,
     "cummax": _running("maximum"),
     "cummin": _running("minimum"),
-    "_unique2": lambda x, *unused: _unique(x, None),
-    "unique_dim": lambda x, dim, *unused: _unique(x, dim),
-    "unique_consecutive": lambda x, inverse, counts, dim: _unique(x, dim, consecutive=True),
+    "_unique2": lambda x, is_sorted, groups, counts: _unique(x, groups, counts, None),
+    "unique_dim": lambda x, dim, is_sorted, groups, counts: _unique(x, groups, counts, dim),
+    "unique_consecutive": lambda *args: _unique(*args, consecutive=True),
     "bincount": _bincount,
     "histc": _histc,
     "index_reduce": _index_reduce,

@@ -17,11 +17,12 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from partita.errors import ShapeError, UnsupportedError
-from partita.frontends.pytorch import objects, recurrent
+from partita import trees
+from partita.errors import LimitError, ShapeError, UnsupportedError
+from partita.frontends.pytorch import assignments, objects, recurrent
 from partita.frontends.pytorch.decompositions import size_obliviously
+from partita.frontends.pytorch.inputs import Input
 from partita.frontends.pytorch.recorded import place_in, summary_of
-from partita.frontends.pytorch.translation import Input
 from partita.frontends.specs import Dim, Spec
 
 Arrange = Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[str, Any]]]
@@ -37,6 +38,7 @@ _RECORDED_WHOLE = {
     *(torch.cat, torch.stack, torch.Tensor.copy_, torch.Tensor.view),
     torch.ops.aten.contiguous.default,
 }
+_GET_DATA, _SET_DATA = (getattr(torch.Tensor.data, name) for name in ("__get__", "__set__"))
 
 
 class ExportError(ShapeError, UnsupportedError):
@@ -68,6 +70,8 @@ class _WithoutKernelGuards(TorchFunctionMode):
             return func(*args, **kwargs)
         if kwargs.get("generator") is not None:  # The export would silently drop it.
             raise UnsupportedError(f"{func.__name__} cannot draw from a generator of its own")
+        if func == _SET_DATA:
+            raise UnsupportedError("assigning to a tensor's `.data` cannot be traced; use `copy_`")
         if func is F.multi_head_attention_forward:  # It is Python, whose steps we want to see.
             with self:
                 return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
@@ -78,6 +82,8 @@ class _WithoutKernelGuards(TorchFunctionMode):
             func, args = torch.Tensor.copy_, (args[0][args[1]], args[2])
         elif func is torch.Tensor.contiguous:  # The method is recorded only where it copies.
             func = torch.ops.aten.contiguous.default
+        elif func == _GET_DATA:  # The export would lose track of the result.
+            func = torch.Tensor.detach
         with self._environment.suppress_guards() if func in _RECORDED_WHOLE else nullcontext():
             return func(*args, **kwargs)
 
@@ -114,8 +120,10 @@ class _Flattened(nn.Module):
                         torch._check(fact)  # type: ignore[no-untyped-call]
         args, kwargs = self.arrange(leaves)
         mode: Any = torch._guards.detect_fake_mode(values)
+        buffers = assignments.buffers_of(self.module)
         with _WithoutKernelGuards(mode.shape_env):
-            return objects.opened(self.module(*args, **kwargs))
+            trees.require_shallow(result := self.module(*args, **kwargs))
+            return assignments.write_back(buffers, objects.opened(result))
 
 
 def _dynamic_axes(kind: Any, example: Any, least: float) -> Any:
@@ -138,7 +146,7 @@ def export(
     blanks = {
         given.name: int(example)
         if given.kind is int
-        else torch.empty(example.shape, dtype=getattr(torch, given.kind.dtype.name))
+        else torch.empty(example.shape, dtype=getattr(torch, given.kind.dtype.name), device="cpu")
         for given, example in zip(parameters, examples, strict=True)
     }
     axes = tuple(_dynamic_axes(p.kind, x, least) for p, x in zip(parameters, examples, strict=True))
@@ -149,7 +157,9 @@ def export(
             _ONE_AT_A_TIME,
             torch.inference_mode(False),  # An export may happen within any call.
             torch.autocast("cpu", enabled=False),
+            torch.device("cpu"),
             torch.no_grad(),
+            assignments.undone(module),
             size_obliviously(),
             tracing(TracingContext(mode)),
         ):
@@ -164,7 +174,7 @@ def export(
             f"  at {place_in(error)}\n"
             '  use torch.cond or torch.where, or torch.compile(module, backend="partita")'
         ) from error
-    except UnsupportedError:
+    except (LimitError, UnsupportedError):
         raise
     except Exception as error:  # The module's own code may raise anything.
         shown = (f"{k} {tuple(x.shape) if torch.is_tensor(x) else x}" for k, x in blanks.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from partita.dtypes import INT64, as_dtype
 from partita.errors import DTypeError, Error, ShapeError, TraceError, UnsupportedError
 from partita.frontends.pytorch import complex_rules, control, memory, numbers, table
 from partita.frontends.pytorch.decompositions import decompose
-from partita.frontends.pytorch.memory import Cell
+from partita.frontends.pytorch.memory import Cell, contents, held
 from partita.frontends.pytorch.recorded import Symbols, expression_of, place_of
 from partita.frontends.pytorch.site import Assumptions, Site
 from partita.graph import Origin, TensorType
@@ -52,13 +52,6 @@ def name_of(target: Any) -> str:
     return getattr(target, "__name__", str(target))
 
 
-def contents(value: Any) -> Any:
-    """A node's value as operators take it."""
-    return trees.map_leaves(
-        lambda leaf: leaf.read() if isinstance(leaf, Cell) else numbers.as_number(leaf), value
-    )
-
-
 class Interpreter:
     """If it `compares`, each recorded size is assumed to be the one that we derive. The graph may
     hold one where Python asked for the other, as PyTorch took them to be equal.
@@ -91,8 +84,9 @@ class Interpreter:
         skipped = _assertions_on_layout(module)
         for node in module.graph.nodes:
             if node.op == "get_attr":
-                found = admit(operator.attrgetter(node.target)(module), self._builder)
-                values[node] = Cell(found) if isinstance(found, Tensor) else found
+                found = operator.attrgetter(node.target)(module)
+                is_taken = torch.is_tensor(found) and table.is_ordinary(found)
+                values[node] = held(admit(found, self._builder)) if is_taken else found
             elif node.op not in ("placeholder", "output") and node not in skipped:
                 values[node] = self._attempt(node, values)
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
@@ -148,37 +142,38 @@ class Interpreter:
         if self._allow_complex and complex_rules.applies(target, recorded):
             return self._call_on_complex(node, args, kwargs)
         table.require_ordinary(recorded)
+        if memory.changes_shape(target) and memory.first_operand(node).op == "placeholder":
+            raise UnsupportedError("it changes the shape of an input or of a weight")
         result = self._compute(node, values, *contents((args, kwargs)))
         if memory.writes_in_place(target):
             args[0].write(result)
             return args[0]
         self._compare(result, node.meta.get("val"))
-        wrap: Any = Cell
-        if memory.may_be_view(target):
-            base = next(iter(trees.leaves(values[memory.first_operand(node)])))
-            wrap = functools.partial(base.derive, node=node, assumptions=self._assumptions)
-        return trees.map_leaves(
-            lambda leaf: wrap(leaf) if isinstance(leaf, Tensor) else leaf,
-            _as_tensors(result, node.meta.get("val")),
+        result = _as_tensors(result, node.meta.get("val"))
+        if not memory.may_be_view(target):
+            return held(result)
+        bases = itertools.cycle(
+            args[0] if isinstance(args[0], list) else [values[memory.first_operand(node)]]
         )
+        return trees.map_leaves(lambda x: next(bases).derive(x, node, self._assumptions), result)
 
     def _call_on_complex(self, node: Node, args: Any, kwargs: Any) -> Any:
-        result = complex_rules.call(Site(self._assumptions, node), *contents((args, kwargs)))
-        result = Cell(result) if isinstance(result, Tensor) else result
+        result = held(complex_rules.call(Site(self._assumptions, node), *contents((args, kwargs))))
         if memory.may_be_view(node.target):  # A write could not be followed through the pair.
             for cell in trees.leaves((args[0], result)):
                 if isinstance(cell, Cell):
-                    cell.freeze()
+                    cell.freeze("it changes memory that a complex tensor may share")
         return result
 
     def _call_with_bodies(self, node: Node, args: Any) -> Any:
         if not name_of(node.target).startswith("wrap_"):
             table.require_ordinary([n.meta.get("val") for n in (*node.all_input_nodes, node)])
-        known = len(self._unsupported)
-        results = control.call(name_of(node.target), Site(self._assumptions, node), self.run, *args)
-        if len(self._unsupported) > known:
-            raise UnsupportedError("its body uses another operator in this list")
-        return results
+        known, site = len(self._unsupported), Site(self._assumptions, node)
+        try:
+            return control.call(name_of(node.target), site, self.run, *args)
+        finally:  # Any other error may come from a stand-in for that operator's result.
+            if len(self._unsupported) > known:
+                raise UnsupportedError("its body uses another operator in this list")
 
     def _compute(self, node: Node, values: Mapping[Node, Any], args: Any, kwargs: Any) -> Any:
         if (rule := table.find(node.target)) is not None:
@@ -197,9 +192,8 @@ class Interpreter:
                 message = say("{} was decomposed for other sizes", name)
                 self._assumptions.assume(numbers.as_condition(holds), message)
         inner = Interpreter(self._assumptions, symbols)
-        cells = [Cell(value) if isinstance(value, Tensor) else value for value in operands]
         try:
-            return contents(inner.translate(decomposition.module, cells))
+            return contents(inner.translate(decomposition.module, held(operands)))
         except UnsupportedOperatorsError as error:
             raise UnsupportedError from error
 

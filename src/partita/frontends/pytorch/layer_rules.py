@@ -116,8 +116,11 @@ def _resizing(name: str, mode: str, *, antialias: bool = False) -> dict[str, Rul
         )
 
     def by_both(x: Tensor, size: Any, *rest: Any) -> Tensor:
-        if None in (scales := list(rest[aligns:])):
+        scales = list(rest[aligns:])
+        if all(scale is None for scale in scales):
             return by_size_or_scales(x, size, *rest[:aligns], None)
+        if any(scale is None for scale in scales):
+            raise UnsupportedError("it has a scale for only some of its axes")
         result = by_size_or_scales(x, None, *rest[:aligns], scales)
         for ours, wanted in zip(result.sizes[2:], map(plain, size), strict=True):
             message = say("{} got a size of {} but a scale that gives {}", name, wanted, ours)

@@ -1,13 +1,14 @@
 """In-place operators, on an IR whose tensors never change.
 
-A write gives a cell new contents, and passes them back through each view to the cell that owns
+A write gives a cell new contents, and passes them back through its views to the cell that owns
 the memory. A view derives its contents again when it is next read.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +18,9 @@ from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node as FxNode
 from torch.fx.node import map_arg
 
-from partita import ops, sym
+from partita import ops, sym, trees
 from partita.errors import UnsupportedError
+from partita.frontends.pytorch.numbers import as_number
 from partita.frontends.pytorch.site import Assumptions
 from partita.graph import Node, Op
 from partita.ops.creation import positions
@@ -28,19 +30,17 @@ from partita.ops.promotion import cast, expanded
 from partita.ops.tensor import Tensor
 from partita.sym import Shape, say
 
-# These return their operand itself in evaluation mode, though their schemas do not say so.
-_UNDECLARED_VIEWS = {"alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"}
-_UNDECLARED_VIEWS |= {
-    "_unsafe_view",
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_tensors",
-    "einsum",
-    "type_as",
-}
-_SOMETIMES_COPIES = {"contiguous", "einsum", "flatten", "ravel", "reshape", "reshape_as"}
-_SOMETIMES_COPIES |= {"to", "type_as"}
+# Results of these may share an operand's memory, though their schemas do not say so.
+_UNDECLARED_VIEWS = {
+    "_unsafe_view", "alpha_dropout", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors",
+    "cartesian_prod", "conj_physical", "data", "dropout", "einsum", "feature_alpha_dropout",
+    "feature_dropout", "flatten_dense_tensors", "meshgrid", "sum_to_size", "to_dense", "type_as",
+    "unflatten_dense_tensors", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes",
+}  # fmt: skip
+_COPY_FOR_LAYOUT = {
+    "contiguous", "einsum", "flatten", "flatten_dense_tensors", "ravel", "reshape", "reshape_as",
+}  # fmt: skip
+_MAY_COPY = {*_COPY_FOR_LAYOUT, "cartesian_prod", "conj_physical", "sum_to_size", "to", "type_as"}
 
 
 def writes_in_place(target: Any) -> bool:
@@ -51,8 +51,27 @@ def writes_in_place(target: Any) -> bool:
     return first is not None and first.alias_info is not None and first.alias_info.is_write
 
 
+def written_by(node: FxNode) -> list[FxNode]:
+    """The operands that the node's schema says it changes, such as `out=`."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    formals = node.target._schema.arguments
+    given = dict(zip((formal.name for formal in formals), node.args, strict=False)) | node.kwargs
+    operands = trees.leaves([given.get(formal.name) for formal in formals if formal.is_write])
+    return [operand for operand in operands if isinstance(operand, FxNode)]
+
+
+def changes_shape(target: Any) -> bool:
+    """Whether it is an operator such as `t_`, which changes the tensor that PyTorch holds."""
+    tags = getattr(target, "tags", ())
+    return torch.Tag.inplace_view in tags and target is not torch.ops.aten.detach_.default
+
+
 def may_be_view(target: Any) -> bool:
-    """Whether an operator's results may share memory with its first operand."""
+    """Whether an operator's results may share memory with its first operand.
+
+    If that is a list, as for `meshgrid`, each result goes with the tensor at its own position.
+    """
     if not isinstance(target, torch._ops.OpOverload):
         return False
     is_declared = target.is_view or torch.Tag.inplace_view in target.tags
@@ -62,7 +81,7 @@ def may_be_view(target: Any) -> bool:
 def is_view(node: FxNode) -> bool:
     """Whether they do share it. For `reshape` and its like, that depends on the strides."""
     target: Any = node.target
-    if not may_be_view(target) or target._opname not in _SOMETIMES_COPIES:
+    if not may_be_view(target) or target._opname not in _MAY_COPY:
         return may_be_view(target)
     # The recorded result cannot answer, as a saved program forgets which tensors share memory.
     args, kwargs = map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
@@ -71,16 +90,27 @@ def is_view(node: FxNode) -> bool:
         return target(*args, **kwargs).untyped_storage() is operand.untyped_storage()
 
 
-def layout_decides(node: FxNode) -> bool:
+def _layout_decides(node: FxNode) -> bool:
     """Whether the node may copy at some sizes and not at others, since an axis of length 0 or 1
     can make a permuted or cut operand contiguous."""
     target: Any = node.target
-    is_reshape = target._opname in _SOMETIMES_COPIES and target._opname not in ("to", "type_as")
+    is_reshape = target._opname in _COPY_FOR_LAYOUT
     return is_reshape and not is_contiguous_or_false(first_operand(node).meta["val"])
 
 
 def first_operand(node: FxNode) -> Any:
     return node.all_input_nodes[0]
+
+
+def owner_of(node: FxNode) -> FxNode:
+    """The node that brought in the memory which this node's result lies in."""
+    while True:
+        source, position = node.args if node.target is operator.getitem else (node, 0)
+        if not (isinstance(source, FxNode) and (writes_in_place(source.target) or is_view(source))):
+            return node
+        operands: Any = source.args[0]
+        is_paired = isinstance(operands, list | tuple) and source is not node
+        node = operands[position] if is_paired else first_operand(source)
 
 
 @dataclass(eq=False)
@@ -100,7 +130,7 @@ class _Link:
 
     def rely(self) -> None:
         """Called when a result is about to depend on `shares`."""
-        if layout_decides(self.node):
+        if _layout_decides(self.node):
             message = say(
                 "a copy of the shape {} is changed in place, and may be a view", self.shape
             )
@@ -115,13 +145,21 @@ class Cell:
         self._tensor = tensor
         self._link: _Link | None = None
         self._changed_copies: list[_Link] = []
-        self._is_frozen = False
+        self._refusal = ""
 
-    def freeze(self) -> None:
-        """Refuses every later write that might reach this cell's memory."""
-        self._is_frozen = True
-        if self._link is not None:
-            self._link.base.freeze()
+    def _lineage(self) -> Iterator[Cell]:
+        """This cell, and then each that the last one may be a view of."""
+        yield (cell := self)
+        while cell._link is not None:
+            yield (cell := cell._link.base)
+
+    def _owner(self) -> Cell:
+        return next(cell for cell in self._lineage() if not (cell._link and cell._link.shares))
+
+    def freeze(self, refusal: str) -> None:
+        """Refuses every later write that might reach this cell's memory, in these words."""
+        for cell in self._lineage():
+            cell._refusal = refusal
 
     def derive(self, tensor: Tensor, node: FxNode, assumptions: Assumptions) -> Cell:
         """A cell for a result of `node`, which may be a view of this one."""
@@ -135,48 +173,72 @@ class Cell:
         return cell
 
     def is_view_of(self, owners: Sequence[Cell]) -> bool:
-        if self._link is None:
-            return self in owners
-        return self._link.base.is_view_of(owners) and self._link.shares
+        *_, root = self._lineage()
+        return root in owners and self._owner() is root
 
     def read(self) -> Tensor:
+        for cell in reversed(list(self._lineage())):
+            cell._catch_up()
+        return self._tensor
+
+    def _catch_up(self) -> None:
+        """Takes in the changes to its base, which has caught up already."""
         while self._changed_copies:
             self._changed_copies.pop().rely()
-        if (link := self._link) and (whole := link.base.read()).node is not link.seen:
+        if (link := self._link) and (whole := link.base._tensor).node is not link.seen:
             link.rely()
             link.seen = whole.node
             if link.shares:
                 self._tensor = functools.reduce(Tensor.apply, link.views, whole)
-        return self._tensor
 
-    def write(self, contents: Tensor) -> None:
-        if self._is_frozen:
-            raise UnsupportedError("it changes memory that a complex tensor may share")
-        self._tensor = expanded(cast(contents, self._tensor.dtype), self._tensor.sizes)
-        if (link := self._link) and link.shares:
+    def write(self, new: Tensor) -> None:
+        owner, views = self._owner(), list[Op]()
+        if owner._refusal:
+            raise UnsupportedError(owner._refusal)
+        cell, new = self, expanded(cast(new, self._tensor.dtype), self._tensor.sizes)
+        while cell is not owner and (link := cell._link):
             link.rely()
-            link.base.write(_with_part(link.base.read(), link.views, self._tensor))
-            link.seen = link.base.read().node
-        elif link:
-            self._link, base = None, link.base
-            while base._link and base._link.shares:
-                base = base._link.base
-            base._changed_copies.append(link)  # That it is a copy matters if the base is read.
+            cell, views = link.base, [*link.views, *views]
+        owner._tensor = new if self is owner else _with_part(owner.read(), views, new)
+        if link := owner._link:  # That it is a copy matters if the original is read.
+            owner._link = None
+            link.base._owner()._changed_copies.append(link)
+        if self is not owner and (link := self._link):
+            link.seen, self._tensor = link.base.read().node, new
+
+
+def held(value: Any) -> Any:
+    """`value`, with each tensor in a cell that is tied to no other."""
+    return trees.map_leaves(lambda leaf: Cell(leaf) if isinstance(leaf, Tensor) else leaf, value)
+
+
+def contents(value: Any) -> Any:
+    """A node's value as operators take it."""
+    return trees.map_leaves(lambda x: x.read() if isinstance(x, Cell) else as_number(x), value)
 
 
 def _with_part(whole: Tensor, views: Sequence[Op], part: Tensor) -> Tensor:
     """`whole`, with `part` in place of what `views` show of it."""
-    if not views:
-        return part
-    view, sizes = views[0], whole.sizes
-    part = _with_part(whole.apply(view), views[1:], part)
-    match view:
-        case Reshape():
-            return part.apply(Reshape(sizes))
-        case Permute(order):
-            return part.apply(Permute(tuple(map(order.index, range(len(order))))))
-        case Narrow(dim, start, length, step):
-            return ops.slice_scatter(whole, part, dim, start, start + length * step, step)
-    places = positions(sym.product(sizes), whole.builder).apply(Reshape(sizes)).apply(view)
+    shown = [whole]
+    for view in views:
+        if not isinstance(view, Reshape | Permute | Narrow):
+            part = _scattered(shown[-1], views[len(shown) - 1 :], part)
+            break
+        shown.append(shown[-1].apply(view))
+    for outer, view in reversed(list(zip(shown[:-1], views, strict=False))):
+        match view:
+            case Reshape():
+                part = part.apply(Reshape(outer.sizes))
+            case Permute(order):
+                part = part.apply(Permute(tuple(map(order.index, range(len(order))))))
+            case Narrow(dim, start, length, step):
+                part = ops.slice_scatter(outer, part, dim, start, start + length * step, step)
+    return part
+
+
+def _scattered(whole: Tensor, views: Sequence[Op], part: Tensor) -> Tensor:
+    """The same in one step, since a view such as `expand` may show an element more than once."""
+    places = positions(sym.product(whole.sizes), whole.builder).apply(Reshape(whole.sizes))
+    places = functools.reduce(Tensor.apply, views, places)
     flat = ops.flatten(whole).apply(Scatter(None), ops.flatten(part), ops.flatten(places))
-    return flat.apply(Reshape(sizes))
+    return flat.apply(Reshape(whole.sizes))

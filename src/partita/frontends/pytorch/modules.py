@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 import inspect
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
-from types import MethodType, NoneType
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,14 +16,16 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
+from partita import trees
 from partita.arrays import is_array
 from partita.dtypes import Array
 from partita.errors import ArgumentError, ShapeError, UnsupportedError
-from partita.frontends.pytorch import table
 from partita.frontends.pytorch.exporting import export
-from partita.frontends.pytorch.translation import Input, Snapshot, Translator, declare
+from partita.frontends.pytorch.inputs import Input, declare
+from partita.frontends.pytorch.translation import Translator
+from partita.frontends.pytorch.weights import frozen_copy
 from partita.frontends.specs import Dim, Spec
-from partita.frontends.tracing import example_sizes
+from partita.frontends.tracing import example_sizes, key_of
 from partita.graph import Builder
 from partita.runtime.interface import Interface
 from partita.runtime.program import Call, Program
@@ -46,6 +46,7 @@ class Arguments:
     """One call's arguments as leaves. `inputs` has one entry for each."""
 
     def __init__(self, signature: inspect.Signature, args: Any, kwargs: Any) -> None:
+        trees.require_shallow(*args, *kwargs.values())
         bound = signature.bind(*args, **kwargs)
         found, self.structure = pytree.tree_flatten_with_path(dict(bound.arguments))
         self.signature = signature
@@ -68,8 +69,7 @@ class ModuleSource:
             raise UnsupportedError("a TorchScript module cannot be exported; pass the original")
         module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
         self._signature = inspect.signature(module.forward)
-        self._module = _frozen_copy(module, self._translator.snapshot)
-        self._translator.snapshot.adopt(_tensors_in(self._module))
+        self._module = frozen_copy(module, self._translator.snapshot)
         args = inputs if isinstance(inputs, list | tuple) else [inputs]
         self._declared = self._arguments(
             *(((), inputs) if isinstance(inputs, Mapping) else (args, {}))
@@ -97,9 +97,7 @@ class ModuleSource:
                     f"{self.name} got a {type(leaf).__name__}, whose contents Partita cannot "
                     "follow; pass tensors and plain values, in tuples, lists and dicts"
                 )
-        # Floats go by text, as 0.0 equals -0.0 and NaN equals nothing.
-        values = ((type(leaf), repr(leaf) if isinstance(leaf, float) else leaf) for leaf in fixed)
-        return *arguments.leaves, *values
+        return arguments.structure, *map(key_of, fixed)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         hidden = self._translator.hidden.values()
@@ -192,34 +190,3 @@ def _examples(leaves: Sequence[Any], first: int, step: int) -> list[Any]:
         return first if leaf is int else leaf
 
     return list(map(example, leaves))
-
-
-def _attributes(module: nn.Module) -> Iterator[Any]:
-    for part in module.modules():
-        yield from pytree.tree_leaves(vars(part))
-
-
-def _tensors_in(module: nn.Module) -> Iterator[torch.Tensor]:
-    return (value for value in _attributes(module) if isinstance(value, torch.Tensor))
-
-
-def _frozen_copy(module: nn.Module, snapshot: Snapshot) -> nn.Module:
-    """A copy that later changes to the module's weights and attributes do not reach.
-
-    It shares other objects, such as locks and tokenizers, which may not allow copying.
-    """
-    shared: dict[int, Any] = {}
-    for value in _attributes(module):
-        if id(value) in shared:
-            continue
-        if isinstance(value, torch.Tensor):
-            if type(value) is nn.Parameter and table.is_ordinary(value) and value.is_contiguous():
-                shared[id(value)] = nn.Parameter(snapshot.copy_of(value), value.requires_grad)
-            elif value.is_cuda:  # The export's inputs are on the CPU, whichever device will run it.
-                moved, is_weight = value.detach().cpu(), isinstance(value, nn.Parameter)
-                shared[id(value)] = nn.Parameter(moved, value.requires_grad) if is_weight else moved
-            elif not value.is_leaf:
-                shared[id(value)] = value.detach().clone()
-        elif not isinstance(value, nn.Module | MethodType | functools.partial | set):
-            shared[id(value)] = value
-    return copy.deepcopy(module, shared)

@@ -80,8 +80,10 @@ def _power(base: Any, exponent: Any) -> Any:
     return ops.item(ops.to(ops.round(result), INT64)) if is_whole else result
 
 
-def _rounding(name: str, on_numbers: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def rounded(value: Any) -> Any:
+def _rounding(name: str, on_numbers: Callable[[Any], Any]) -> Callable[..., Any]:
+    def rounded(value: Any, digits: Any = None) -> Any:
+        if digits is not None:
+            raise UnsupportedError("it rounds a size to a number of digits")
         if isinstance(value, Ratio) and name != "round":
             size, step = value.numerator.size, value.denominator
             down, up = sym.floordiv(size, step), sym.ceildiv(size, step)
@@ -174,6 +176,7 @@ _SYNTAX: dict[type[ast.AST], str] = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.And: "all", ast.Or: "any", ast.BitAnd: "and_", ast.BitOr: "or_",
 }  # fmt: skip
+_DIVISIONS: dict[str, Callable[..., Any]] = {"floordiv": sym.floordiv, "mod": operator.mod}
 
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
@@ -184,7 +187,12 @@ def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
     unreadable = UnsupportedError(f"cannot read the condition on sizes {text!r:.200}")
 
     def apply(kind: ast.AST, *operands: ast.expr) -> Any:
-        return _FUNCTIONS[_SYNTAX[type(kind)]](*map(value, operands))
+        name, values = _SYNTAX[type(kind)], list(map(value, operands))
+        if name in _DIVISIONS and all(isinstance(n, int | SymInt) for n in values):
+            # A guard may divide by a size that another guard rules out, so 0 is no error here.
+            if (builder := builder_of(values)) is not None:
+                return lift(_DIVISIONS[name](*map(plain, values)), builder)
+        return _FUNCTIONS[name](*values)
 
     def value(node: ast.expr) -> Any:
         match node:

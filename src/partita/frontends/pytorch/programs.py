@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,41 +12,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
-from torch.utils._sympy.numbers import int_oo
 
 from partita.dtypes import Array
 from partita.errors import ArgumentError
-from partita.frontends.pytorch.recorded import expression_of, sizes_of
-from partita.frontends.pytorch.translation import (
-    Input,
-    Translator,
-    argument_names,
-    user_placeholders,
-)
-from partita.frontends.specs import Dim, Spec
+from partita.frontends.pytorch.inputs import declared
+from partita.frontends.pytorch.recorded import sizes_of
+from partita.frontends.pytorch.translation import Translator, argument_names, user_placeholders
+from partita.frontends.specs import Dim
 from partita.runtime.program import Call, Program
 from partita.runtime.signature import bind_names
-
-
-def declared(name: str, recorded: Any, dims: dict[Any, Dim], ranges: Mapping[Any, Any]) -> Input:
-    """An input as it was recorded. `dims` gathers one `Dim` for each distinct expression."""
-
-    def axis(dim: int, size: Any) -> int | Dim:
-        if isinstance(expression := expression_of(size), int):
-            return expression
-        if expression not in dims:
-            bounds = ranges.get(expression)
-            # A least size of 2 is only the exporter's habit, and PyTorch does not enforce it.
-            least = int(bounds.lower) if bounds is not None and bounds.lower > 2 else 0
-            most = int(bounds.upper) if bounds is not None and bounds.upper != int_oo else None
-            dims[expression] = Dim(f"{name}.size({dim})", least, most)
-        return dims[expression]
-
-    if isinstance(recorded, torch.Tensor):
-        return Input(
-            name, Spec([axis(*pair) for pair in enumerate(recorded.shape)], recorded.dtype)
-        )
-    return Input(name, int if isinstance(recorded, torch.SymInt) else recorded)
 
 
 class ProgramSource:
@@ -78,10 +53,10 @@ class ProgramSource:
             leaves = [leaf for triple in named for leaf in _leaves(*triple)]
         for position in reversed(self._fixed):
             given, value = self._inputs[position], leaves.pop(position)
-            if repr(value) != repr(given.kind):
+            if isinstance(value, tuple | list | dict) or repr(value) != repr(given.kind):
                 raise ArgumentError(
                     f"{self.name} was exported with {given.name}={given.kind!r}, "
-                    f"but got {value!r:.60}"
+                    f"but got {reprlib.repr(value)}"
                 )
         return Call((), leaves + self._translator.hidden.values())
 

@@ -90,6 +90,8 @@ class Symbols:
         for name, expression, size in pairs:
             if self.value_of(expression) is None:
                 self._solve(expression, size)
+            if self.value_of(expression) is None:  # Such as `m + n`, with neither part in sight.
+                self._known[expression] = size
             if (wanted := plain(self.value_of(expression))) not in (None, plain(size)):
                 message = say(
                     "{} was exported with a size of {}, not {}", name, wanted, plain(size)

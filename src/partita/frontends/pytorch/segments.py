@@ -18,17 +18,11 @@ from partita import ops
 from partita.dtypes import Array
 from partita.frontends.outputs import Outputs
 from partita.frontends.pytorch import memory, numbers, table
-from partita.frontends.pytorch.interpreter import (
-    Interpreter,
-    UnsupportedOperatorsError,
-    contents,
-    name_of,
-)
-from partita.frontends.pytorch.memory import Cell
-from partita.frontends.pytorch.programs import declared
+from partita.frontends.pytorch.inputs import Input, declare, declare_seed, declared
+from partita.frontends.pytorch.interpreter import Interpreter, UnsupportedOperatorsError, name_of
+from partita.frontends.pytorch.memory import Cell, contents
 from partita.frontends.pytorch.recorded import Symbols, expression_of, sizes_of
 from partita.frontends.pytorch.site import Assumptions
-from partita.frontends.pytorch.translation import Input, declare, declare_seed
 from partita.frontends.specs import Dim, Spec
 from partita.graph import Builder
 from partita.ops.tensor import Tensor
@@ -194,15 +188,9 @@ def partition(
         is_part = node.target is operator.getitem and memory.first_operand(node) not in pending
         if node.op in ("placeholder", "get_attr") or node.target in _MODE_SWITCHES or is_part:
             copy(node)
-        elif node.op == "output" or node in foreign or _changes_shape(node):
+        elif node.op == "output" or node in foreign or memory.changes_shape(node.target):
             close_segment()
             copy(node)
         else:
             pending[node] = None
     return GraphModule(module, graph)
-
-
-def _changes_shape(node: Node) -> bool:
-    """Whether it is an operator such as `t_`, which changes the tensor that PyTorch holds."""
-    tags = getattr(node.target, "tags", ())
-    return torch.Tag.inplace_view in tags and node.target is not torch.ops.aten.detach_.default

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from partita import trees
 from partita.dtypes import BY_NAME
@@ -40,14 +41,16 @@ _DTYPES = {getattr(torch, name) for name in BY_NAME}
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    is_dense = is_dense and not is_traceable_wrapper_subclass(tensor)
     return is_dense and tensor.device.type in ("cpu", "cuda") and tensor.dtype in _DTYPES
 
 
 def require_ordinary(recorded: Any) -> None:
     for tensor in trees.leaves(recorded):
         if isinstance(tensor, torch.Tensor) and not is_ordinary(tensor):
-            kind = f"{tensor.dtype} tensor with layout {tensor.layout} on {tensor.device}"
-            raise UnsupportedError(f"it works on a {kind}")
+            kind = type(tensor).__name__ if is_traceable_wrapper_subclass(tensor) else "tensor"
+            place = f"with layout {tensor.layout} on {tensor.device}"
+            raise UnsupportedError(f"it works on a {tensor.dtype} {kind} {place}")
 
 
 def _changes_first_operand(target: Any) -> bool:
@@ -83,6 +86,8 @@ def find(target: Any) -> Callable[[Site, Any, Any], Any] | None:
         return None
     parameters = inspect.signature(rule).parameters
     positional = [argument for argument in target._schema.arguments if not argument.kwarg_only]
+    if target._overloadname == "dtype" and positional[-1].name == "out_dtype":
+        return None  # A product whose result is wider than its operands.
 
     def call(site: Site, args: Any, kwargs: Any) -> Any:
         named = dict(kwargs)

@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._prims_common import is_contiguous_or_false
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from partita import ops, sym
-from partita.dtypes import BOOL, as_dtype, is_float
+from partita.dtypes import BOOL, as_dtype, computed_in, is_float
 from partita.errors import ArgumentError, UnsupportedError
+from partita.frontends.pytorch import memory
 from partita.frontends.pytorch.numbers import as_condition
 from partita.frontends.pytorch.site import Site
 from partita.ops.arguments import as_dim, as_dims, as_int, as_shape, as_size
@@ -54,18 +57,32 @@ def same(x: Any, *unused: Any, **also_unused: Any) -> Any:
     return x
 
 
-def _scaled(x: Any, alpha: Any, site: Site) -> Any:
-    if isinstance(alpha, int | float) and alpha == 1:
-        return x
-    return ops.mul(x, alpha, builder=site.builder)
+def widened(rule: Rule, count: int) -> Rule:
+    """`rule` with its first `count` operands in the type that PyTorch computes the result in.
+
+    Otherwise a step on the way could overflow or round where PyTorch's kernel does not.
+    """
+
+    def call(*args: Any, site: Site, **kwargs: Any) -> Tensor:
+        dtype = as_dtype(site.recorded.dtype)
+        operands = (ops.to(x, computed_in(dtype), builder=site.builder) for x in args[:count])
+        return ops.to(rule(*operands, *args[count:], **kwargs), dtype)
+
+    return call
 
 
-def _add(x: Any, other: Any, alpha: Any = 1, *, site: Site) -> Tensor:
-    return ops.add(x, _scaled(other, alpha, site), builder=site.builder)
+def _with_alpha(rule: Rule) -> Rule:
+    scaled = widened(lambda x, other, alpha: rule(x, other * alpha), 2)
+
+    def call(x: Any, other: Any, alpha: Any = 1, *, site: Site) -> Any:
+        if isinstance(alpha, int | float) and alpha == 1:
+            return rule(x, other, builder=site.builder)
+        return scaled(x, other, alpha, site=site)
+
+    return call
 
 
-def _sub(x: Any, other: Any, alpha: Any = 1, *, site: Site) -> Tensor:
-    return ops.sub(x, _scaled(other, alpha, site), builder=site.builder)
+_add, _sub = _with_alpha(ops.add), _with_alpha(ops.sub)
 
 
 def _converted(x: Any, *unused: Any, site: Site, **also_unused: Any) -> Tensor:
@@ -153,11 +170,18 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return x.apply(Gather(), *places)
 
 
+def _fills_its_memory(node: Node) -> bool:
+    owner = memory.owner_of(node)
+    part, whole = node.meta["val"], owner.meta["val"]
+    is_known = owner.op != "placeholder" and is_contiguous_or_false(whole)
+    return is_known and statically_known_true(part.numel() == whole.numel())
+
+
 def _as_strided(x: Tensor, size: Any, stride: Any, offset: Any, *, site: Site) -> Tensor:
-    """Strides describe memory, which is known only for a contiguous tensor that fills its own."""
-    example = site.node.all_input_nodes[0].meta["val"]
-    is_whole = example._base is None and site.node.all_input_nodes[0].op != "placeholder"
-    if not (is_whole and is_contiguous_or_false(example)):
+    """Strides describe memory, which is known only for a contiguous tensor that the model made."""
+    operand = memory.first_operand(site.node)
+    is_known = operand.op != "placeholder" and is_contiguous_or_false(operand.meta["val"])
+    if not is_known or (offset is not None and not _fills_its_memory(operand)):
         raise UnsupportedError("it depends on how its operand lies in memory")
     shape, steps = (as_shape(list(map(plain, part)), x.builder) for part in (size, stride))
 
@@ -220,7 +244,7 @@ def _searchsorted(ordered: Tensor, values: Any, *, sorter: Any = None, **kwargs:
     return ops.searchsorted(ordered, values, **kwargs)
 
 
-def _rounded(x: Tensor, *, decimals: int = 0) -> Tensor:
+def _rounded(x: Tensor, *, decimals: int) -> Tensor:
     scale = 10.0 ** abs(decimals)
     if decimals == 0 or not is_float(x.dtype):
         return ops.round(x)
@@ -260,7 +284,8 @@ RULES: dict[str, Rule] = {
     "rsub": lambda x, other, alpha=1, *, site: _sub(other, x, alpha, site=site),
     "clamp_max": lambda x, most: ops.clamp(x, None, most),
     "nan_to_num": lambda x, nan, *infinities: ops.nan_to_num(x, nan or 0.0, *infinities),
-    "round": _rounded,
+    "round": ops.round,
+    "round.decimals": widened(_rounded, 1),
     "where": ops.where,
     **_named("nonzero_numpy where.default", lambda x: ops.nonzero(x, as_tuple=True)),
     "any": _truth(ops.any),
@@ -294,7 +319,7 @@ RULES: dict[str, Rule] = {
     **_named("matrix_H numpy_T", lambda x: x.T),
     **_named("reshape_as view_as", METHODS["view_as"]),
     "expand_as": METHODS["expand_as"],
-    "view.dtype": _reinterpreted,
+    **_named("view.dtype view_copy.dtype", _reinterpreted),
     "as_strided": _as_strided,
     "broadcast_tensors": lambda tensors: ops.broadcast_tensors(*tensors),
     "meshgrid": lambda tensors, indexing="ij": ops.meshgrid(*tensors, indexing=indexing),

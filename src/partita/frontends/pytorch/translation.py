@@ -2,141 +2,39 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from partita import stowage, sym
-from partita.arrays import to_host, to_torch
-from partita.dtypes import INT64, Array
+from partita import sym
 from partita.errors import TraceError, UnsupportedError
 from partita.frontends.outputs import Outputs
 from partita.frontends.pytorch import numbers, table
 from partita.frontends.pytorch.complex_rules import Complex
-from partita.frontends.pytorch.interpreter import Interpreter, contents
-from partita.frontends.pytorch.memory import Cell
-from partita.frontends.pytorch.recorded import Symbols
+from partita.frontends.pytorch.inputs import HiddenInputs, Input, bounds_of, declare, declare_seed
+from partita.frontends.pytorch.interpreter import Interpreter
+from partita.frontends.pytorch.memory import Cell, contents, held
+from partita.frontends.pytorch.recorded import Symbols, expression_of
 from partita.frontends.pytorch.site import Assumptions
-from partita.frontends.specs import Declarations, Spec
+from partita.frontends.pytorch.weights import Snapshot, overlap
 from partita.graph import Builder, Graph, Node, Origin, Parameter, TensorType
 from partita.ops.primitives.views import View
-from partita.ops.tensor import Tensor, lift
-from partita.runtime.interface import Interface, Slot
+from partita.ops.tensor import Tensor
 from partita.runtime.program import Program
 from partita.runtime.results import ContainerOutput, Output
-from partita.sym import Symbol, say, show
+from partita.sym import say, show
 
 _PLAIN_CONTAINERS: dict[Any, Any] = {tuple: "tuple", list: "list", dict: "dict"}
 
 
-class Snapshot:
-    """Weights as they were when first seen. Tensors that are tied stay one array."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[Any, tuple[torch.Tensor, Array]] = {}
-
-    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Takes tensors that nobody else will change. Large ones move out of memory."""
-        tied: dict[Any, list[torch.Tensor]] = {}
-        for tensor in filter(table.is_ordinary, tensors):
-            if _identity(tensor) not in self._arrays:
-                tied.setdefault(_identity(tensor), []).append(tensor)
-        for group in tied.values():
-            own = to_host(group[0])
-            array = stowage.stow(own) if own.flags.c_contiguous else np.array(own, order="C")
-            if own.flags.c_contiguous and array is not own and group[0].is_cpu:
-                for tensor in group:
-                    with torch.inference_mode(tensor.is_inference()):
-                        tensor.data = to_torch(array)
-            self._arrays[_identity(group[0])] = group[0], array
-
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A row-major copy on the CPU, which is already adopted."""
-        array = stowage.snapshot(to_host(tensor))
-        copy: torch.Tensor = to_torch(array)
-        self._arrays[_identity(copy)] = copy, array
-        return copy
-
-    def array(self, tensor: torch.Tensor) -> Array:
-        key = _identity(tensor)
-        if key not in self._arrays:  # Holding the tensor keeps its address from being reused.
-            self._arrays[key] = tensor, stowage.snapshot(to_host(tensor))
-        return self._arrays[key][1]
-
-
-def _identity(tensor: torch.Tensor) -> Any:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg()
-
-
-@dataclass
-class HiddenInputs:
-    """What a call passes besides its arguments: the buffers that the model changes, and a seed."""
-
-    buffers: dict[str, Array] = field(default_factory=dict)
-    has_seed: bool = False
-    is_final: bool = False
-
-    def values(self) -> list[Any]:
-        return [*self.buffers.values(), *([fresh_seed()] if self.has_seed else [])]
-
-    def interface(self, arguments: Mapping[str, Any], positional: Sequence[str]) -> Interface:
-        state = tuple(self.buffers.values())
-        return Interface(arguments, tuple(positional), state=state, has_seed=self.has_seed)
-
-
-def fresh_seed() -> Array:
-    """A seed from PyTorch's generator, so that `torch.manual_seed` repeats a run."""
-    return torch.randint(2**62, ()).numpy()
-
-
-@dataclass(frozen=True)
-class Input:
-    """One leaf of the arguments. `kind` is a `Spec`, the type `int`, or else a fixed value."""
-
-    name: str
-    kind: Any
-
-    @property
-    def is_parameter(self) -> bool:
-        return isinstance(self.kind, Spec) or self.kind is int
-
-    @property
-    def slot(self) -> Any:
-        """This leaf in an `Interface`."""
-        if not self.is_parameter:
-            return self.kind
-        return Slot.INT if self.kind is int else Slot.ARRAY
-
-
-def declare(
-    builder: Builder, inputs: Sequence[Input], examples: Sequence[Any] | None
-) -> tuple[list[Any], dict[Symbol, Any]]:
-    """A value for each input, and their symbols' values if `examples` has one per parameter."""
-    declarations, values = Declarations(builder), list[Any]()
-    sizes: dict[Any, int | None] = {}
-    remaining = iter(examples or ())
-    for given in inputs:
-        example = next(remaining, None) if given.is_parameter else None
-        if isinstance(given.kind, Spec):
-            values.append(declarations.parameter(given.name, given.kind))
-            shape = values[-1].node.shape
-            sizes.update(zip(shape, getattr(example, "shape", [None] * len(shape)), strict=False))
-        elif given.kind is int:
-            symbol = builder.read(builder.parameter(given.name, TensorType((), INT64)), given.name)
-            values.append(lift(symbol, builder))
-            sizes[symbol] = None if example is None else int(example)
-        else:
-            values.append(given.kind)
-    return values, {size: n for size, n in sizes.items() if isinstance(size, Symbol)}
-
-
-def guard_paths(program: ExportedProgram) -> list[list[str]]:
+def _guard_paths(program: ExportedProgram) -> list[list[str]]:
     """For each leaf of the arguments, the ways in which the program's guards may spell it."""
     structure = program.call_spec.in_spec
     args, kwargs = pytree.tree_unflatten(range(structure.num_leaves), structure)
@@ -210,7 +108,7 @@ class Translator:
             _assume_guards(program, values, assumptions)
 
         before = self._placeholders(program, builder, iter(values), state)
-        cells = {name: Cell(x) if isinstance(x, Tensor) else x for name, x in before.items()}
+        cells = held(before)
         interpreter = Interpreter(
             assumptions, symbols, compares=self._can_export, allow_complex=True
         )
@@ -229,6 +127,7 @@ class Translator:
             if any(weights.get(spec.arg.name) is node for node, _ in changed)
             and not isinstance(weights[spec.arg.name].op, Parameter)
         }
+        _require_apart(program, missing)
         if missing or (assumptions.draws and seed is None):
             if not hidden.is_final:
                 hidden.buffers |= missing
@@ -237,7 +136,7 @@ class Translator:
         outputs = Outputs(builder, share_inputs=True)
         given = [cells[node.name] for node in user_placeholders(program)]
         owners = [cell for cell in given if isinstance(cell, Cell)]
-        leaves = (outputs.describe(detached(result, owners)) for result in results)
+        leaves = (outputs.describe(_detached(result, owners)) for result in results)
         output = _structured(program.call_spec.out_spec, leaves)
         return outputs.finish(output, [(builder.parameters.index(n), new) for n, new in changed])
 
@@ -248,7 +147,7 @@ class Translator:
         arguments: Iterator[Any],
         state: Mapping[str, Tensor],
     ) -> dict[str, Any]:
-        stored = {**program.constants, **program.state_dict}
+        stored = _stored(program)
         constants: dict[int, Node] = {}
 
         def constant(weight: torch.Tensor, name: Any) -> Tensor:
@@ -263,6 +162,8 @@ class Translator:
             weight = stored.get(str(spec.target))
             if spec.kind is InputKind.USER_INPUT:
                 values[spec.arg.name] = next(arguments)
+            elif isinstance(weight, FakeTensor):
+                raise UnsupportedError(f"the export lost track of a tensor, and kept {spec.target}")
             elif spec.target in state:
                 values[spec.arg.name] = state[spec.target]
             elif isinstance(weight, torch.Tensor) and table.is_ordinary(weight):
@@ -275,8 +176,19 @@ class Translator:
         return values
 
 
-def declare_seed(builder: Builder) -> Tensor:
-    return Tensor(builder.parameter("random seed", TensorType((), INT64)), builder)
+def _stored(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.constants, **program.state_dict}
+
+
+def _require_apart(program: ExportedProgram, changed: Iterable[str]) -> None:
+    """Each weight is an array of its own here, so a change to one would not reach another."""
+    stored, nodes = _stored(program), program.graph.find_nodes(op="placeholder")
+    pairs = zip(program.graph_signature.input_specs, nodes, strict=True)
+    read = [str(spec.target) for spec, node in pairs if node.users]
+    for name, other in itertools.product(set(changed) & set(read), read):
+        if name != other and torch.is_tensor(stored.get(other)):
+            if overlap(stored[name], stored[other]):
+                raise UnsupportedError(f"the model changes {name}, whose memory {other} shares")
 
 
 def _assume_guards(
@@ -284,11 +196,15 @@ def _assume_guards(
 ) -> None:
     variables = {
         path: value
-        for value, spellings in zip(values, guard_paths(program), strict=True)
+        for value, spellings in zip(values, _guard_paths(program), strict=True)
         for path in spellings
     }
-    for text in program._guards_code:
-        condition = numbers.as_condition(numbers.evaluate(text, variables))
+    facts = [numbers.evaluate(text, variables) for text in program._guards_code]
+    for node, value in zip(user_placeholders(program), values, strict=True):
+        if isinstance(recorded := node.meta.get("val"), torch.SymInt):
+            least, most = bounds_of(expression_of(recorded), program.range_constraints)
+            facts += [least is None or value >= least, most is None or value <= most]
+    for condition in map(numbers.as_condition, facts):
         message = say("the model was exported for calls where {}", show(condition))
         assumptions.assume(condition, message)
 
@@ -314,7 +230,7 @@ def _apply_mutations(
     return results
 
 
-def detached(result: Any, inputs: Sequence[Cell]) -> Any:
+def _detached(result: Any, inputs: Sequence[Cell]) -> Any:
     """An output's value. It is a view of an input only where eager PyTorch's would be."""
     if isinstance(value := contents(result), Complex):
         raise UnsupportedError("the model returns complex numbers; return torch.view_as_real(...)")
