@@ -82,6 +82,13 @@ class _Eager(_Torch):
         other = _through_numpy(_IN_NUMPY[name])
         return lambda x, y: (other if x.dtype == y.dtype in WIDE_UNSIGNED else own)(x, y)
 
+    def var(self, x, dim, correction):
+        """PyTorch's takes one pass in float64, which drifts for inputs of that precision."""
+        own = x.var(dim, correction=correction)
+        if x.dtype != torch.float64:
+            return own
+        return (x - x.mean(dim, keepdim=True)).square().sum(dim) / (x.size(dim) - correction)
+
     def layer_norm(self, x, *others):
         wide = torch.promote_types(x.dtype, torch.float32)
         if (x.isfinite() & x.to(wide).square().isinf()).any():

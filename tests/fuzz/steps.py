@@ -168,7 +168,7 @@ def reduction(g, x):
         f"{x}.{g.one_of('sum', 'sum', 'mean', 'logsumexp')}({g.dims(x)})",
         f"{x}.sum({g.dims(x)})",
         f"{x} - {x}.mean({dim}, keepdim=True)",
-        f"{x}.var({dim}, correction=0)",
+        f"m.var({x}, {dim}, correction=0)",
         f"{x}.clamp(-1, 1).{g.one_of('prod', 'cumprod')}({dim})",
         f"{x}.cumsum({dim})",
         f"{x}.{g.one_of('softmax', 'softmax', 'log_softmax')}({dim})",

@@ -26,6 +26,7 @@ at a=21
 """)
 
 
+@pytest.mark.slow
 def test_the_programs_that_once_failed_pass():
     counts = campaign(FOUND)
     assert counts["failures"] == 0

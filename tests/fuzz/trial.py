@@ -164,6 +164,8 @@ def _judge(program, values, wanted, actual):
         return None if isinstance(actual, pt.Error) else Fault("does not refuse", str(wanted)[:200])
     if isinstance(actual, pt.BoundsError) and re.search(r"x\d+\.abs\(\)[],)]", str(program)):
         raise oracle.NoVerdictError  # For an empty result, PyTorch may not look at the indices.
+    if isinstance(actual, pt.ShapeError) and re.search(r"indices of shape [^)]*\b0", str(actual)):
+        raise oracle.NoVerdictError  # PyTorch does not look at the shape of empty indices.
     if isinstance(actual, pt.Error) and re.search(
         "on a tensor's values|Runtime assert", str(actual)
     ):

@@ -102,13 +102,15 @@ def test_bad_arguments_are_named(case):
         call(constant(2, 3), torch.zeros(2, 3, dtype=torch.int64))
 
 
-def test_indices_without_elements_may_have_any_sizes(device):
+def test_indices_must_fit_the_other_axes_even_without_elements(device):
     def both_ways(t, x, index, source):
         return t.gather(x, 0, index), t.scatter_add(x, 0, index, source)
 
     inputs = ["2 w", Input("n m", "int64", (0, 2)), "3 w"]
-    sizes = each("w n m", (1, 0, 4), (0, 5, 0), (3, 2, 2))
+    sizes = each("w n m", (4, 0, 4), (0, 3, 0), (3, 2, 2))
     agree(device, both_ways, inputs, sizes, refused=each("w n m", (1, 1, 2), (2, 4, 1)))
+    with pytest.raises(pt.ShapeError, match=r"indices of shape \(0, 4\) for the shape \(2, 1\)"):
+        pt.gather(torch.ones(2, 1), 0, torch.zeros(0, 4, dtype=torch.int64))
 
 
 def test_one_value_under_a_mask_takes_the_dtype_of_the_tensor():

@@ -41,7 +41,7 @@ from partita.ops.shapes import (
 )
 from partita.ops.tensor import Tensor
 from partita.partition.rules import slice_bound
-from partita.sym import Condition, Expr, Predicate, Size, say
+from partita.sym import Expr, Predicate, Size, say
 
 __all__ = [
     "embedding",
@@ -155,20 +155,15 @@ def own_positions(index: Tensor, dim: int) -> list[Tensor]:
     ]
 
 
-def fits_or_is_empty(index: Tensor, axis: int, x: Tensor) -> Condition:
-    """Whether `index` is no longer than `x` on `axis`. As in PyTorch, an empty one may be."""
-    sizes = index.sizes
-    return sym.any_of(sym.le(sizes[axis], x.sizes[axis]), *(sym.eq(size, 0) for size in sizes))
-
-
 def positions_with(x: Tensor, dim: int, index: Tensor, *, from_end: bool) -> list[Tensor]:
     """`own_positions`, checked to lie in `x`."""
     name = x.builder.origin.operator
     message = say("{} got indices of shape {} for the shape {}", name, index.sizes, x.sizes)
     if index.ndim != x.ndim:
         raise ShapeError(message.text())
-    for axis in range(index.ndim):
-        x.builder.require(axis == dim or fits_or_is_empty(index, axis, x), message)
+    # PyTorch excuses an empty index, but the kernels need this as a fact to move whole rows.
+    for axis, size in enumerate(index.sizes):
+        x.builder.require(axis == dim or sym.le(size, x.sizes[axis]), message)
     return own_positions(checked_index(index, x.sizes[dim], from_end=from_end), dim)
 
 

@@ -23,7 +23,6 @@ from partita.ops.creation import positions, zeros_like
 from partita.ops.indexing import (
     advanced_positions,
     checked_index,
-    fits_or_is_empty,
     positions_around,
     positions_with,
     require_mask_fits,
@@ -83,9 +82,8 @@ def _scatter_operands(
         if updates.ndim != index.ndim:
             raise ShapeError(message.text())
         for axis, size in enumerate(index.sizes):
-            x.builder.require(fits_or_is_empty(index, axis, updates), message)
-            part = Narrow(axis, 0, sym.minimum(size, updates.sizes[axis]))
-            updates, *places = (tensor.apply(part) for tensor in (updates, *places))
+            x.builder.require(sym.le(size, updates.sizes[axis]), message)
+            updates = updates.apply(Narrow(axis, 0, size))
     return x, places, updates
 
 
