@@ -156,10 +156,18 @@ def test_wrong_inputs_and_impossible_sizes_are_errors(place):
             model(*arguments)
 
 
-def test_a_size_that_a_launch_cannot_pass_is_an_error(place):
-    model = on_gpu(lambda x, n: x + n * n // 7)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x + n * n // 7,
+        lambda x, n: x + n * 2**70,
+        lambda x, n: x.expand(n, n, 2).sum(),
+    ],
+    ids=["passed", "written", "counted"],
+)
+def test_a_size_that_a_kernel_cannot_hold_is_an_error(function, place):
     with pytest.raises(pt.LimitError, match="64 bits"):
-        model(torch.zeros(2, dtype=torch.int64, device=place), 2**40)
+        on_gpu(function)(torch.ones(2, dtype=torch.int64, device=place), 2**40)
 
 
 def test_an_array_that_dlpack_cannot_share_is_an_error(place):

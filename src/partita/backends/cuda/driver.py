@@ -13,7 +13,7 @@ from partita import sym
 from partita.backends.cuda import library, scatters
 from partita.backends.cuda.gpus import Gpu
 from partita.backends.cuda.kernels import NARROW, Launch, Source, launches
-from partita.backends.cuda.sizes import HostSizes
+from partita.backends.cuda.sizes import HostSizes, within_64_bits
 from partita.backends.cuda.tensors import TORCH_TYPES
 from partita.backends.cuda.text import define
 from partita.backends.cuda.weights import Weight, weight_on
@@ -131,7 +131,10 @@ class _Writer:
                         self._check(step)
                     if is_outermost and not variables_of(condition) - self._shape_symbols():
                         self._facts.assume(condition)
-                case Kernel(bodies):
+                case Kernel(bodies, nodes):
+                    for count in dict.fromkeys(node.type.numel for node in nodes):
+                        if self._facts.interval(count)[1] >= 2**63:  # Positions would wrap.
+                            text.name(f"{self._name(within_64_bits)}({text.size(count)})")
                     with (
                         text.block(f"with timed({self._name(step)})")
                         if self._is_timed

@@ -11,6 +11,7 @@ from typing import Any
 from partita import sym
 from partita.backends.cuda import elements
 from partita.backends.cuda.code import Code, Lanes, Value, mask_of
+from partita.backends.cuda.sizes import within_64_bits
 from partita.dtypes import BOOL, INT32, INT64, DType, computed_in
 from partita.lower import terms
 from partita.lower.nests import accumulator_type, as_reduction
@@ -51,7 +52,8 @@ class Evaluator:
 
     def size(self, size: Size | Condition) -> Value:
         if not isinstance(size, Symbolic):
-            return self.code.constant(size, BOOL if isinstance(size, bool) else self.code.index)
+            dtype = BOOL if isinstance(size, bool) else self.code.index
+            return self.code.constant(within_64_bits(size), dtype)
         if size not in self._known:
             self._known[size] = self._size(size)
         return self._known[size]
@@ -65,8 +67,10 @@ class Evaluator:
         match size:
             case Sum(items):
                 products = (
-                    " * ".join(["{}"] * len(atoms) + [str(scale)] * (scale != 1 or not atoms))
-                    for atoms, scale in items
+                    " * ".join(
+                        ["{}"] * len(atoms) + [str(within_64_bits(n))] * (n != 1 or not atoms)
+                    )
+                    for atoms, n in items
                 )
                 factors = (self.size(atom) for atoms, _ in items for atom in atoms)
                 return code.emit(" + ".join(products), *factors)
