@@ -44,6 +44,7 @@ _FUNCTIONS = [
     lambda x, y, n: pt.conv1d(x[:, None], FILTERS, stride=2, padding=1),
     lambda x, y, n: pt.scaled_dot_product_attention(x, y, y, is_causal=True),
     lambda x, y, n: [pt.split(x, n), pt.split(y, 2).map(pt.relu), pt.roll(x, n, 0), x.mT],
+    lambda x, y, n: (pt.unbind(x), pt.split(y, 2).map(lambda b: {"b": b, "sum": b.sum().item()})),
 ]
 
 

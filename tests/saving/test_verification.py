@@ -147,7 +147,7 @@ def _with(op, /, **fields):
         (_unbound_symbol, "not an axis of any input"),
         (_growing_power, "too many factors"),
         (_cycle, "RecursionError"),
-        (_with("iota", length=2**64 + 3), "out of range"),
+        (_with("iota", length=2**64 + 3), "does not fit in 64 bits"),
         (_with("permute", order=[0, 0]), "each axis"),
         (_with("reduce", combine="div"), "no choice 'div'"),
         (_with("cast", operands=[0, 0]), "2 operands"),
@@ -170,6 +170,37 @@ def test_an_ill_formed_graph_is_refused_before_any_code_is_made(
     monkeypatch.delattr("partita.pipeline.build")
     with pytest.raises(pt.FormatError, match=f"does not hold a valid model: .*{cause}"):
         pt.load(tmp_path / "m")
+
+
+def lists(x):
+    return pt.unbind(x), pt.split(x, 2).map(lambda piece: (piece * 2, piece.sum().item()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cut, mapped: cut["partition"].update(step=2),
+        lambda cut, mapped: cut["partition"].update(count=4),
+        lambda cut, mapped: cut["partition"].update(count=-(2**70)),
+        lambda cut, mapped: mapped["item"]["items"][1].update(position=0),
+        lambda cut, mapped: mapped["item"].update(keys=["a"]),
+        lambda cut, mapped: mapped.update(item=cut | {"dim": 5, "whole": mapped["item"]}),
+        lambda cut, mapped: mapped.update(item=dict(mapped)),
+    ],
+)
+def test_a_list_that_its_results_cannot_fill_is_an_error(edited, change):
+    with pytest.raises(pt.Error):
+        edited(lists, [VECTOR], lambda program: change(*program["output"]["items"]))(floats(3))
+
+
+def test_an_output_does_not_take_a_divisor_to_be_other_than_zero(edited):
+    def divide_by_length(program):
+        ((n, _),) = program["output_symbols"]
+        program["output_sizes"] |= {"q": ["floordiv", -1, n], "count": ["sum", [1, "q"], [2]]}
+        program["output"]["count"] = "count"
+
+    model = edited(lambda x: pt.split(x, 2).map(pt.abs), [VECTOR], divide_by_length)
+    assert [len(model(floats(n))) for n in (3, 0)] == [1, 1]
 
 
 def test_a_bool_that_is_neither_0_nor_1_is_refused(tmp_path):

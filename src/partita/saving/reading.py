@@ -27,6 +27,7 @@ from partita.graph import (
     branch,
     loop,
     prune,
+    sizes_in,
 )
 from partita.ops.primitives import Remap
 from partita.runtime.interface import Interface, Slot
@@ -61,19 +62,18 @@ class _Reader:
         record, builder = self._record, self._builder
         self._parameters()
         results = self._body(record)
-        own, values = SizeReader(record["output_sizes"], None), {}
-        for serial, (name, value) in enumerate(expect(record["output_symbols"], list)):
-            symbol = Symbol(own.symbol_name(name), serial, True)
-            own.bind(name, symbol)
-            values[symbol] = self._sizes.size(value)
+        own = SizeReader(record["output_sizes"], builder)
+        for name, value in expect(record["output_symbols"], list):
+            own.bind(name, self._sizes.size(value))
         output = OUTPUT.read(record["output"], own)
-        verify_output(output, builder, results, values)
+        verify_output(output, builder, results)
         writes = many(many(COUNT)).read(record["writes"], own)
         for position, result in writes:
             self._require_same_type(builder.parameters[position], results[result])
         interface = self._interface(expect(record["interface"], dict), state)
-        graph = prune(builder.finish(results, list(values.values())))
-        return Program(graph, output, tuple(values), writes, interface)
+        used = (v for v in sym.variables_of(*sizes_in(output)) if isinstance(v, Symbol))
+        symbols = tuple(sorted(used, key=lambda symbol: symbol.order))
+        return Program(prune(builder.finish(results, symbols)), output, symbols, writes, interface)
 
     def _parameters(self) -> None:
         builder, sizes, declared = self._builder, self._sizes, set()
@@ -129,9 +129,6 @@ class _Reader:
         )
 
     def _keep(self, number: Any, node: Node) -> None:
-        for axis in node.shape:
-            if isinstance(axis, int):
-                integer(axis)
         self._nodes[integer(number)] = node
 
     def _named(self, numbers: Any) -> list[Node]:
