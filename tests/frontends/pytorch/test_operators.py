@@ -31,6 +31,7 @@ GROUPS = {
         torch.addcmul(x.long(), *[(x > 0).to(torch.int8) * 50] * 2),
         torch.addcdiv(x.sign().half(), *[x.sign().half() * 300] * 2, value=1000),
         (x.sign().half() * 100).round(decimals=3),
+        torch.baddbmm(*[x[None, :1, :1].sign().half() * 512] * 3, beta=0, alpha=2**-10),
     ),
     "reductions": lambda x: (
         x.var(1, False),
@@ -182,3 +183,12 @@ def test_a_module_in_half_precision(dtype, device):
     x = randn(3, 8).to(dtype)
     result = pt.compile(module, inputs=[x], device=device)(x)
     torch.testing.assert_close(result, module(x), rtol=0, atol=4 * torch.finfo(dtype).eps)
+
+
+def test_an_overload_that_a_rule_does_not_cover_is_refused(device):
+    def function(x):
+        resized = torch.ops.aten.upsample_bilinear2d(x[None, None], [4, 6], False, 1.6, None)
+        return resized, torch.mm(x.half(), x.half(), out_dtype=torch.float32)
+
+    with pytest.raises(pt.UnsupportedError, match=r"(?s)only some of its axes.*aten.mm.dtype"):
+        pt.compile(Function(function), inputs=specs("3 3"), device=device)

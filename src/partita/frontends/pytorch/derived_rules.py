@@ -24,12 +24,21 @@ from partita.sym import say
 _MEAN, _MAXIMUM = 1, 2  # Modes of `embedding_bag`; 0 is the sum.
 
 
-def _scaled_sum(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+def _scaled_sum(multiply: Rule) -> Rule:
     """As in BLAS, a `beta` of 0 leaves `x` unread, so that its NaNs do not spread."""
-    product = product if alpha == 1 else product * alpha
-    if beta == 0:
-        return product
-    return ops.expand(x if beta == 1 else x * beta, product.shape) + product
+
+    def combined(x: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Any:
+        product = multiply(a, b) if alpha == 1 else multiply(a, b) * alpha
+        if beta == 0:
+            return product
+        return ops.expand(x if beta == 1 else x * beta, product.shape) + product
+
+    def call(*operands: Tensor, site: Site, beta: Any = 1, alpha: Any = 1) -> Any:
+        if alpha == 1 and beta in (0, 1):
+            return combined(*operands, beta=beta, alpha=alpha)
+        return widened(combined, 3)(*operands, beta=beta, alpha=alpha, site=site)
+
+    return call
 
 
 def _ignoring_nan(rule: Rule) -> Rule:
@@ -178,8 +187,8 @@ def _grouped_product(x: Tensor, weights: Tensor, ends: Any, bias: Any = None, *r
 RULES: dict[str, Rule] = {
     "addcdiv": widened(lambda x, a, b, value=1: x + value * a / b, 3),
     "addcmul": widened(lambda x, a, b, value=1: x + value * a * b, 3),
-    "baddbmm": lambda x, a, b, beta=1, alpha=1: _scaled_sum(x, a @ b, beta, alpha),
-    "addbmm": lambda x, a, b, beta=1, alpha=1: _scaled_sum(x, ops.sum(a @ b, 0), beta, alpha),
+    "baddbmm": _scaled_sum(ops.matmul),
+    "addbmm": _scaled_sum(lambda a, b: ops.sum(a @ b, 0)),
     "fmax": _ignoring_nan(ops.maximum),
     "fmin": _ignoring_nan(ops.minimum),
     "cdist": widened(_distances, 2),
