@@ -44,7 +44,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile `function` on its first call, with every axis and every int argument dynamic.
 
     It is traced again only for a new rank or dtype, for a new value of another kind of argument,
-    or when a decision that Python took on a size now goes the other way.
+    or when a decision that Python took on a size now goes the other way. The attributes of an
+    object that compares by identity, such as `self`, are read only while tracing.
     """
     if function is None:
         return functools.partial(jit, **options)

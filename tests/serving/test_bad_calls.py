@@ -121,3 +121,9 @@ def test_a_bool_is_true_for_any_byte_but_zero():
     flags = np.arange(256, dtype=np.uint8).view(bool)
     count, negated, places = pt.jit(lambda x: (x.sum(), ~x, x.nonzero()))(flags)
     assert (count, negated.sum(), len(places)) == (255, 1, 255)
+
+
+@pytest.mark.parametrize("options", [{"donate": 0.5}, {"donate": [0]}, {"device": ["cpu"]}])
+def test_options_that_take_names_refuse_anything_else(options):
+    with pytest.raises(pt.ArgumentError, match="names as strings"):
+        pt.jit(lambda x: x, **options)

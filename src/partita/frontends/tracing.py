@@ -73,9 +73,13 @@ class JitSource:
             if is_array(value):
                 values.append(value)
                 return value.dtype, value.ndim
-            if not isinstance(value, Hashable):
-                raise ArgumentError(f"{self.name} got an unhashable {type(value).__name__}")
-            return key_of(value)
+            try:  # The hash goes first, as tensors inside an object cannot be compared.
+                return hash(fixed := key_of(value)), fixed
+            except TypeError:
+                raise ArgumentError(
+                    f"{self.name} got an unhashable {type(value).__name__}; "
+                    "pass arrays on their own, or in tuples, lists and dicts"
+                ) from None
 
         trees.require_shallow(*args, *kwargs.values())
         return Call((key(args), key(kwargs) if kwargs else None), values, (args, kwargs))
@@ -116,7 +120,10 @@ def _slot(leaf: Any) -> Any:
 def _positional_names(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[str]:
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some of Python's own functions have none.
+        return [f"args[{n}]" for n in range(len(args))]
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
