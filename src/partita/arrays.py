@@ -110,6 +110,9 @@ class Arrays:
 
         return on_tensors
 
+    def overlap(self, first: Array, second: Array) -> bool:
+        return np.shares_memory(first, second)
+
     def write(self, given: Any, array: Array, contents: Array) -> None:
         """Change an input in place, as the source program does."""
         target = given if isinstance(given, np.ndarray) else array

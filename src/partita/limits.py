@@ -7,7 +7,7 @@ MAX_STEPS = 1_000_000
 """Operators and checks in one graph."""
 
 MAX_NESTING = 32
-"""Loops and branches inside one another."""
+"""Loops and branches inside one another, and likewise tuples, lists and dicts."""
 
 MAX_SIZE_DEPTH = 100
 """Operations inside one another in the formula of one size."""

@@ -20,7 +20,7 @@ from partita.dtypes import INT64, Array
 from partita.errors import ArgumentError, Error, TraceError
 from partita.graph import Check, CheckFailed
 from partita.runtime import shortcuts
-from partita.runtime.inputs import worded
+from partita.runtime.inputs import require_apart, worded
 from partita.runtime.options import Options
 from partita.runtime.program import Call, Program, Source
 from partita.runtime.results import Outcome
@@ -170,6 +170,7 @@ class Model:
                 self._shortcut = shortcut
             elif like := shortcuts.for_calls_like(args, kwargs, program, shortcut):
                 self._like_last = like
+        require_apart(program, arrays, kind.overlap)
         for position, result in program.writes:
             kind.write(call.values[position], arrays[position], results[result])
         deliver = kind.giver(call.values)

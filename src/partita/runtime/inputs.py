@@ -1,13 +1,14 @@
-"""Matching arrays to a graph's parameters, and wording what does not match."""
+"""Matching arrays to a program's inputs, and wording what does not match."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from partita import forking
 from partita.dtypes import Array
-from partita.errors import DTypeError, Error, ShapeError
+from partita.errors import ArgumentError, DTypeError, Error, ShapeError
 from partita.graph import CheckFailed, Graph, Node
+from partita.runtime.program import Program
 from partita.sym import Symbol, show_shape, variables_of
 
 
@@ -48,3 +49,17 @@ def worded(failure: CheckFailed, graph: Graph, arrays: Sequence[Array]) -> Error
             notes.append(f"{', '.join(own)} ({_describe(parameter, array)})")
             unexplained -= set(pairs)
     return failure.check.error(failure.values, f", with {' and '.join(notes)}" if notes else "")
+
+
+def require_apart(
+    program: Program, arrays: Sequence[Array], overlap: Callable[[Array, Array], bool]
+) -> None:
+    """A program reads its inputs as they were, and so would miss a change made through another."""
+    for written, _ in program.writes:
+        for other, array in enumerate(arrays):
+            if other != written and overlap(arrays[written], array):
+                names = (program.graph.parameters[n].origin.place for n in (written, other))
+                raise ArgumentError(
+                    'the model changes input "{}" in place, but that shares memory with "{}"; '
+                    "pass a copy".format(*names)
+                )

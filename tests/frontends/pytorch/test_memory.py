@@ -219,3 +219,17 @@ def test_buffers_that_change_may_share_a_storage_but_no_element(device):
     assert_as_eager(model, made(slice(2, 4)), randn(2))
     with pytest.raises(pt.UnsupportedError, match=r"first, whose memory .*second shares"):
         pt.compile(made(slice(1, 3)), inputs=specs("2"), device=device)
+
+
+def test_a_changed_input_may_lie_beside_another_but_not_overlap_it(device):
+    def function(x, y):
+        x.add_(1)
+        return x * y
+
+    model = pt.compile(Function(function), [pt.Spec(("n",))] * 2, device=device)
+    whole = torch.arange(8.0)
+    assert model(whole[:4], whole[4:]).tolist() == [4, 10, 18, 28]
+    before = whole.clone()
+    with pytest.raises(pt.ArgumentError, match="shares memory"):
+        model(whole[:4], whole[3:7])
+    assert torch.equal(whole, before)
