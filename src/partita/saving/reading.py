@@ -71,7 +71,7 @@ class _Reader:
         for position, result in writes:
             self._require_same_type(builder.parameters[position], results[result])
         interface = self._interface(expect(record["interface"], dict), state)
-        used = (v for v in sym.variables_of(*sizes_in(output)) if isinstance(v, Symbol))
+        used = {v for size in sizes_in(output) for v in size.variables if isinstance(v, Symbol)}
         symbols = tuple(sorted(used, key=lambda symbol: symbol.order))
         return Program(prune(builder.finish(results, symbols)), output, symbols, writes, interface)
 
