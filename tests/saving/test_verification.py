@@ -186,6 +186,7 @@ def lists(x):
         lambda cut, mapped: mapped["item"].update(keys=["a"]),
         lambda cut, mapped: mapped.update(item=cut | {"dim": 5, "whole": mapped["item"]}),
         lambda cut, mapped: mapped.update(item=dict(mapped)),
+        lambda cut, mapped: mapped.update(columns=[[2, 1], [2, 3]]),
     ],
 )
 def test_a_list_that_its_results_cannot_fill_is_an_error(edited, change):

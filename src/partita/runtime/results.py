@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from partita.dtypes import Array
+from partita.errors import FormatError
 from partita.graph import Op, map_sizes
 from partita.partition import Listed, Partition, index_keys
 from partita.sym import Condition, Size, Symbol, evaluate
@@ -104,7 +105,11 @@ def _unpacked(values: Array, shapes: Array) -> Iterator[Array]:
     stop = 0
     for shape in shapes.tolist():
         start, stop = stop, stop + math.prod(shape)
-        yield values[start:stop].reshape(shape)
+        try:
+            item = values[start:stop].reshape(shape)
+        except (ValueError, RuntimeError):  # NumPy's and PyTorch's. Only a forged file gets here.
+            raise FormatError(f"the saved model cannot fill a list item of {shape}") from None
+        yield item
 
 
 @dataclass(frozen=True)
