@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import partita as pt
-from partita.backends.cpu.host import available_cores
+from partita.backends.cpu.cores import available_cores
 
 WIDTH, HEADS = 64, 4
 SPEC = pt.Spec(("batch", "seq", WIDTH))

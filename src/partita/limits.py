@@ -1,5 +1,7 @@
 """The limits that docs/limits.md states. Each is far above what real models need."""
 
+from partita.errors import LimitError
+
 MAX_RANK = 32
 """Axes of one tensor."""
 
@@ -29,3 +31,9 @@ MAX_PIECES = 1_000_000
 
 MAX_TRACED_PIECES = 100_000
 """Pieces that Python takes one by one while tracing. `map` and `fold` do not."""
+
+
+def require_64_bits(size: int) -> int:
+    if not -(2**63) <= size < 2**63:
+        raise LimitError(f"the size {size} does not fit in 64 bits")
+    return size

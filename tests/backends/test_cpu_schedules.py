@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import partita as pt
-from partita.backends.cpu.host import available_cores
+from partita.backends.cpu.cores import available_cores
 from tests.ops.oracle import Input, agree, cases, constant, each
 
 

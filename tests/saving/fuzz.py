@@ -27,7 +27,6 @@ from partita.ops.primitives import FUNCTIONS
 from partita.runtime.inputs import bind_symbols
 from partita.runtime.options import Options
 from partita.saving.operators import OPERATORS
-from partita.sym.expr import Sum
 from tests.fuzz import guards
 from tests.saving.samples import FILTERS, WEIGHT, doubled_if_long
 
@@ -108,13 +107,6 @@ def _is_small(graph, arrays):
     return max(counts, default=0) <= _MOST_ELEMENTS
 
 
-def _may_overflow(graph):
-    """The CPU fails a check with a term that 64 bits cannot hold. The reference has no limit."""
-    parts = sym.parts_of(*(check.condition for check in graph.checks))
-    sums = (part for part in parts if isinstance(part, Sum))
-    return any(atoms and abs(n) >= 2**60 for part in sums for atoms, n in part.items)
-
-
 def _outcome(model, arrays):
     try:
         return [np.shape(x) for x in trees.leaves(model(*map(guards.guarded, arrays)))]
@@ -156,8 +148,7 @@ def trial(seed):
         ]
         if _is_small(graph, arrays):
             own, expected = (_outcome(model, arrays) for model in models)
-            is_fine = own == expected or (own is None and _may_overflow(graph))
-            assert is_fine, f"the CPU gives {own}, and the reference {expected}"
+            assert own == expected, f"the CPU gives {own}, and the reference {expected}"
             with guards.protecting_starts():
                 _outcome(models[0], arrays)
             outcome = outcome if own is None else "ran"

@@ -18,8 +18,8 @@ from partita.graph import (
     Node,
     Read,
     Result,
-    TensorType,
     map_sizes,
+    varying_sizes,
 )
 from partita.runtime.inputs import bind_symbols
 from partita.runtime.options import Options
@@ -53,9 +53,9 @@ class Interpreter:
                 return operands[0]
             case Loop():
                 return self._loop(op, operands)
-            case Branch(condition, if_true, if_false, types, varying):
+            case Branch(condition, if_true, if_false):
                 results = self.run(if_true if self.size(condition) else if_false)
-                self._bind(varying, types, results)
+                self._bind(op, results)
                 return results
             case Result(position):
                 return operands[0][position]
@@ -67,7 +67,7 @@ class Interpreter:
         types = op.result_types
         joined = [np.empty([*map(self.size, t.shape)], t.dtype) for t in types[len(carried) :]]
         self.symbols.update({join.filled: 0 for join in op.joins})
-        self._bind(op.varying, types, carried)
+        self._bind(op, carried)
         for index in range(self.size(op.count)):
             self.symbols[op.index] = index
             self._values.update(zip(op.body.parameters, carried, strict=True))
@@ -78,17 +78,13 @@ class Interpreter:
                 start = self.symbols[join.filled]
                 end = self.symbols[join.filled] = start + piece.shape[join.dim]
                 whole[(slice(None),) * join.dim + (slice(start, end),)] = piece
-            self._bind(op.varying, types, carried)
+            self._bind(op, carried)
             if stop:
                 break
         return [*carried, *joined]
 
-    def _bind(
-        self, varying: Sequence[Symbol], types: Sequence[TensorType], arrays: Sequence[Array]
-    ) -> None:
-        for type, array in zip(types, arrays, strict=False):
-            pairs = zip(type.shape, array.shape, strict=True)
-            self.symbols.update({s: n for s, n in pairs if isinstance(s, Symbol) and s in varying})
+    def _bind(self, op: Loop | Branch, arrays: Sequence[Array]) -> None:
+        self.symbols.update(varying_sizes(op, (array.shape for array in arrays)))
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ def _described(array: Array, with_values: bool) -> dict[str, Any]:
 
 
 def _thread_count(threads: int | None) -> int:
-    from partita.backends.cpu.host import available_cores
+    from partita.backends.cpu.cores import available_cores
 
     return threads or available_cores()
 

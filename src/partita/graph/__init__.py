@@ -16,7 +16,17 @@ from partita.graph.ir import (
 )
 from partita.graph.prune import prune
 from partita.graph.rewrite import Edits, Replay, inline, rewrite
-from partita.graph.structure import Branch, Constant, Join, Loop, Parameter, Read, Result, SizeValue
+from partita.graph.structure import (
+    Branch,
+    Constant,
+    Join,
+    Loop,
+    Parameter,
+    Read,
+    Result,
+    SizeValue,
+    varying_sizes,
+)
 
 __all__ = [
     "Branch",
@@ -49,4 +59,5 @@ __all__ = [
     "prune",
     "rewrite",
     "sizes_in",
+    "varying_sizes",
 ]

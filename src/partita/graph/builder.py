@@ -216,6 +216,13 @@ class Builder:
         self._require_visible(operands)
         return self._add(Node(op, tuple(operands), type, self.origin))
 
+    def withdraw(self, node: Node) -> bool:
+        """Takes back a loop whose results nothing reads, if it stands in the open region."""
+        steps = self._regions[-1].steps
+        kept = [s for s in steps if s is not node and node not in getattr(s, "operands", ())]
+        found, steps[:] = len(kept) < len(steps), kept
+        return found
+
     def _add(self, node: Node) -> Node:
         if len(self._owner) >= limits.MAX_STEPS:
             raise LimitError(f"the program has more than {limits.MAX_STEPS:,} operators")

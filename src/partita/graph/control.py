@@ -85,14 +85,6 @@ def _join(builder: Builder, part: Part, inner: set[Symbol]) -> Join:
     return Join(part.dim, part.shape, filled)
 
 
-def withdraw(builder: Builder, node: Node) -> bool:
-    """Takes back a loop whose results nothing reads, if it stands in the open region."""
-    steps = builder._regions[-1].steps
-    kept = [s for s in steps if s is not node and node not in getattr(s, "operands", ())]
-    found, steps[:] = len(kept) < len(steps), kept
-    return found
-
-
 def branch(
     builder: Builder,
     condition: Condition,

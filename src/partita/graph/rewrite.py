@@ -15,7 +15,7 @@ from partita.graph.builder import Builder, Rules
 from partita.graph.control import Iteration, Part, branch, loop
 from partita.graph.ir import Check, Graph, Node, TensorType, map_sizes
 from partita.graph.prune import prune
-from partita.graph.structure import Branch, Loop, Read, Result
+from partita.graph.structure import Branch, Loop, Read, Result, varying_sizes
 from partita.sym import Size, Symbol, Variable, substitute, variables_of
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class Replay:
 
         def body(index: Symbol, parameters: list[Node]) -> Iteration:
             self.symbols[op.index] = index
-            self._bind_varying(op.varying, [p.shape for p in op.body.parameters], parameters)
+            self._bind_varying(op, parameters)
             results = self.run(replace(op.body, steps=tuple(steps)), parameters)
             parts = [
                 Part(node, join.dim, self.sizes(join.shape))
@@ -134,17 +134,14 @@ class Replay:
         return results
 
     def _keep_results(self, node: Node, op: Loop | Branch, results: list[Node]) -> None:
-        self._bind_varying(op.varying, [type.shape for type in op.result_types], results)
+        self._bind_varying(op, results)
         self._results[node] = results
 
-    def _bind_varying(
-        self, varying: Sequence[Symbol], shapes: Sequence[Sequence[Size]], nodes: Sequence[Node]
-    ) -> None:
-        for shape, node in zip(shapes, nodes, strict=True):
-            if len(shape) != len(node.shape):
-                raise FormatError(f"a loop or a branch gives {node.type} for a shape of {shape}")
-            pairs = zip(shape, node.shape, strict=True)
-            self.symbols.update({old: new for old, new in pairs if old in varying})  # type: ignore[misc]
+    def _bind_varying(self, op: Loop | Branch, nodes: Sequence[Node]) -> None:
+        for type, node in zip(op.result_types, nodes, strict=False):
+            if len(type.shape) != len(node.shape):
+                raise FormatError(f"a loop or a branch gives {node.type} in place of {type}")
+        self.symbols.update(varying_sizes(op, (node.shape for node in nodes)).items())
 
 
 def _mentions(check: Check, symbols: set[Symbol]) -> bool:

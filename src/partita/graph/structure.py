@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from partita.sym import Condition, Shape, Size, Symbol
 
 if TYPE_CHECKING:
     from partita.graph.builder import Builder
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,16 @@ class Branch(Op):
     @property
     def regions(self) -> tuple[Graph, ...]:
         return self.if_true, self.if_false
+
+
+def varying_sizes(op: Loop | Branch, shapes: Iterable[Sequence[T]]) -> dict[Symbol, T]:
+    """What the symbols in `op.varying` stand for, where its first results have these shapes."""
+    return {
+        symbol: size
+        for type, shape in zip(op.result_types, shapes, strict=False)
+        for symbol, size in zip(type.shape, shape, strict=True)
+        if isinstance(symbol, Symbol) and symbol in op.varying
+    }
 
 
 @dataclass(frozen=True)

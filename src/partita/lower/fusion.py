@@ -28,7 +28,7 @@ from partita.lower.hints import guess_count
 from partita.lower.layouts import preferred_orders
 from partita.lower.routines import Routine
 from partita.lower.storage import Storage, dense
-from partita.lower.terms import Loops, axes_of
+from partita.lower.terms import Loops
 from partita.ops.nn.attention import Attention
 from partita.ops.primitives import (
     Argsort,
@@ -45,7 +45,7 @@ from partita.ops.primitives import (
     View,
 )
 from partita.ops.primitives.views import replaced
-from partita.sym import Axis, Facts, Size, parts_of
+from partita.sym import Axis, Facts, Size, axes_of, parts_of
 
 _ONCE = 1.05  # Times that each element is computed. Guessed sizes are not exact.
 _MOST_REPEATS = 4

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from partita.graph import Node
 from partita.lower.hints import guess_count
-from partita.lower.terms import Line, Loops, axes_of
+from partita.lower.terms import Line, Loops
 from partita.ops.primitives import Index
-from partita.sym import Axis, Facts, Shape, Size
+from partita.sym import Axis, Facts, Shape, Size, axes_of
 
 
 class Element(NamedTuple):

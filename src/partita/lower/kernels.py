@@ -27,7 +27,6 @@ from partita.lower.terms import (
     Store,
     Term,
     Value,
-    axes_of,
     transform,
     walk,
 )
@@ -45,7 +44,7 @@ from partita.ops.primitives import (
     Scan,
     Scatter,
 )
-from partita.sym import Axis, Condition, Facts, Size, parts_of, substitute
+from partita.sym import Axis, Condition, Facts, Size, axes_of, parts_of, substitute
 from partita.sym.expr import Select
 
 

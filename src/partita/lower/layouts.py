@@ -13,7 +13,6 @@ from partita.graph import Node, Op, map_sizes
 from partita.lower.costs import repeats
 from partita.lower.hints import guess, guess_count
 from partita.lower.routines import Routine
-from partita.lower.terms import axes_of
 from partita.ops.nn.attention import Attention
 from partita.ops.primitives import (
     Bitcast,
@@ -27,7 +26,7 @@ from partita.ops.primitives import (
     Reduce,
     View,
 )
-from partita.sym import Facts, Shape
+from partita.sym import Facts, Shape, axes_of
 
 Order = tuple[int, ...]
 

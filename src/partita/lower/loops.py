@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from partita import sym
 from partita.lower.hints import guess
-from partita.lower.terms import Dot, Loops, Nest, Pieces, Term, axes_of, transform, walk
-from partita.sym import Axis, Facts, Size, parts_of, substitute
+from partita.lower.terms import Dot, Loops, Nest, Pieces, Term, transform, walk
+from partita.sym import Axis, Facts, Size, axes_of, parts_of, substitute
 from partita.sym.expr import FloorDiv, from_terms, terms_of
 
 N = TypeVar("N", bound=Nest)

@@ -8,8 +8,8 @@ from partita import sym
 from partita.dtypes import FLOAT32, FLOAT64, DType, computed_in
 from partita.lower import terms
 from partita.lower.hints import guess_count
-from partita.lower.terms import Dot, Load, Nest, Reduction, Term, axes_of, transform, walk
-from partita.sym import Axis, Size, Symbol, Symbolic, linear_in, substitute
+from partita.lower.terms import Dot, Load, Nest, Reduction, Term, transform, walk
+from partita.sym import Axis, Size, Symbol, Symbolic, axes_of, linear_in, substitute
 from partita.sym.expr import Atom
 
 _SHORT_SUM = 256

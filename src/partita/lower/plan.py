@@ -15,12 +15,14 @@ from partita.sym import Condition, Size, Symbol, maximum, total
 ALIGNMENT = 64
 """Of every buffer that a call allocates, in bytes."""
 
+BufferKind: TypeAlias = Literal["input", "constant", "scratch", "owned"]
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """`size` elements. Scratch lies in an arena; an owned buffer is allocated on its own."""
 
-    kind: Literal["input", "constant", "scratch", "owned"]
+    kind: BufferKind
     dtype: DType
     size: Size
     contents: Array | None = None

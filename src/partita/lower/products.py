@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from partita.lower.hints import guess_count
 from partita.lower.nests import is_contiguous
-from partita.lower.terms import Dot, Load, Nest, axes_of, walk
-from partita.sym import Axis, Size, linear_in
+from partita.lower.terms import Dot, Load, Nest, walk
+from partita.sym import Axis, Size, axes_of, linear_in
 
 _WIDE_ENOUGH = 16
 

@@ -16,8 +16,8 @@ from partita.graph import (
     Node,
     Read,
     Result,
-    TensorType,
     chain_to,
+    varying_sizes,
 )
 from partita.lower.fusion import Fusion, Region
 from partita.lower.kernels import Cache, KernelMaker, MustStoreError
@@ -229,7 +229,7 @@ class _Lowering:
     def _branch(self, node: Node, op: Branch, body: Graph, facts: Facts) -> tuple[Step, ...]:
         steps, results = _Lowering(body, facts, self._inner({}), self._shared).run()
         moves = (Move(s.buffer, b) for s, b in zip(self._produced[node], results, strict=True))
-        return (*steps, *moves, Assign(_varying(op.varying, op.result_types, body.results)))
+        return (*steps, *moves, Assign(_varying(op, body.results)))
 
     def _loop(self, node: Node, op: Loop, facts: Facts) -> list[Step]:
         body, carried = op.body, len(node.operands)
@@ -245,10 +245,10 @@ class _Lowering:
         stop = Symbol(f"{op.index.name} stops", op.index.serial, False)
         pieces = zip(op.joins, body.results[carried:], strict=True)
         advance = [(join.filled, join.filled + piece.shape[join.dim]) for join, piece in pieces]
-        changed = _varying(op.varying, op.result_types, body.results[:carried])
+        changed = _varying(op, body.results[:carried])
         steps.append(Assign(((stop, sym.select(op.stop, 1, 0)), *advance, *changed)))
         firsts = zip(state, self._initial[node], strict=True)
-        begin = _varying(op.varying, op.result_types, node.operands)
+        begin = _varying(op, node.operands)
         return [
             *(Allocate(whole.buffer) for whole in joined),
             *(Move(own.buffer, self._storage[first].buffer) for own, first in firsts),
@@ -257,13 +257,5 @@ class _Lowering:
         ]
 
 
-def _varying(
-    symbols: Sequence[Symbol], types: Sequence[TensorType], nodes: Sequence[Node]
-) -> tuple[tuple[Symbol, Size], ...]:
-    """The sizes of `nodes` that the symbols in `types` stand for."""
-    return tuple(
-        (size, actual)
-        for type, node in zip(types, nodes, strict=False)
-        for size, actual in zip(type.shape, node.shape, strict=True)
-        if isinstance(size, Symbol) and size in symbols
-    )
+def _varying(op: Loop | Branch, nodes: Sequence[Node]) -> tuple[tuple[Symbol, Size], ...]:
+    return tuple(varying_sizes(op, (node.shape for node in nodes)).items())

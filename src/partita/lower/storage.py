@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from partita.dtypes import Array, as_dtype
 from partita.graph import TensorType
 from partita.lower.hints import guess
-from partita.lower.plan import Buffer
+from partita.lower.plan import Buffer, BufferKind
 from partita.ops.primitives import Index
 from partita.ops.primitives.views import matching_groups
 from partita.sym import Facts, Shape, Size, total
@@ -60,7 +59,7 @@ def dense_in(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -
     return Storage(buffer, 0, tuple(strides))
 
 
-def dense(kind: Any, type: TensorType, order: Sequence[int] | None = None) -> Storage:
+def dense(kind: BufferKind, type: TensorType, order: Sequence[int] | None = None) -> Storage:
     """A new buffer that holds exactly one tensor, row-major unless `order` says otherwise."""
     return dense_in(Buffer(kind, type.dtype, type.numel), type.shape, order)
 

@@ -9,7 +9,7 @@ Terms are interned, so equal kernels are one object.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -18,32 +18,20 @@ import numpy as np
 
 from partita.dtypes import DType
 from partita.graph import Op
-from partita.interning import Interned
-from partita.sym import Axis, Size, Symbol, Symbolic, product, variables_of
+from partita.interning import Interned, descendants, flat_fields
+from partita.sym import Axis, Size, Symbol, Symbolic, axes_of, product, variables_of
 
 T = TypeVar("T")
-
-
-def _flat(fields: Iterable[Any]) -> Iterator[Any]:
-    for field in fields:
-        if isinstance(field, tuple):
-            yield from _flat(field)
-        else:
-            yield field
-
-
-def axes_of(*sizes: Any) -> frozenset[Axis]:
-    return frozenset(v for v in variables_of(*sizes) if isinstance(v, Axis))
 
 
 class Term(Interned):
     @cached_property
     def children(self) -> tuple[Term, ...]:
-        return tuple(field for field in _flat(self.fields) if isinstance(field, Term))
+        return tuple(field for field in flat_fields(self.fields) if isinstance(field, Term))
 
     @cached_property
     def sizes(self) -> tuple[Any, ...]:
-        return tuple(field for field in _flat(self.fields) if isinstance(field, Symbolic))
+        return tuple(field for field in flat_fields(self.fields) if isinstance(field, Symbolic))
 
     @cached_property
     def axes(self) -> frozenset[Axis]:
@@ -65,17 +53,7 @@ class Term(Interned):
 
 def walk(*roots: Term) -> list[Term]:
     """Every distinct term, children first."""
-    seen: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        if term not in seen:
-            for child in term.children:
-                visit(child)
-            seen[term] = None
-
-    for root in roots:
-        visit(root)
-    return list(seen)
+    return descendants(roots)
 
 
 def transform(

@@ -31,8 +31,6 @@ from partita.sym import (
 
 # No axis is this long, so a greater divisor gives the same quotient, but could overflow 64 bits.
 _BEYOND_ANY_AXIS = 2**62
-# A step that may overflow once an offset multiplies it by a stride, unless the axis bounds it.
-_HUGE_STEP = 2**32
 _SIZES_SHOWN = 32
 
 
@@ -60,8 +58,7 @@ def split(length: Size, size: Size, scope: Scope, *, when_empty: int = 1) -> Blo
     message = say("split needs a positive size, but got {} for a length of {}", size, length)
     scope.require(ge(size, 0), message)
     scope.require(any_of(ge(size, 1), eq(length, 0)), message)
-    is_huge = isinstance(size, int) and size >= _HUGE_STEP
-    step = slice_bound(length, size) if is_huge else size
+    step = min(size, _BEYOND_ANY_AXIS) if isinstance(size, int) else size
     count = maximum(_rounded_up(length, maximum(step, 1)), when_empty)
     require_few("split", count, scope)
     return Blocks(count, step, length, when_empty)

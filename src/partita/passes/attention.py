@@ -17,9 +17,9 @@ from partita.ops.nn.attention import Attention
 from partita.ops.primitives import Elementwise, Expand, MatMul, Permute, Remap, Reshape
 from partita.ops.reductions import reduce
 from partita.ops.tensor import Tensor
-from partita.passes.formulas import Choice, axes_in, formula_of
+from partita.passes.formulas import Choice, formula_of
 from partita.passes.patterns import filled, function_of, scaling, sole_value
-from partita.sym import Condition, Shape, Size
+from partita.sym import Condition, Shape, Size, axes_of
 from partita.sym.expr import Compare
 
 # Adding a number this low to a score gives that number, so adding it is the same as filling it in.
@@ -203,7 +203,7 @@ def _diagonal(builder: Builder, seen: Condition, shape: Shape) -> Size | None:
         return None
     row, column = Remap.axes(shape)[-2:]
     diagonal = builder.facts.simplify(seen.value + column - row)
-    return None if axes_in(diagonal) else diagonal
+    return None if axes_of(diagonal) else diagonal
 
 
 def _split_causal(builder: Builder, bias: Node, depth: int) -> tuple[Size, Node] | None:

@@ -15,7 +15,7 @@ from partita.dtypes import BOOL, INT64, Array
 from partita.graph import Constant, Node, SizeValue
 from partita.ops.primitives import Cast, Elementwise, Iota, Remap, View
 from partita.passes.patterns import function_of
-from partita.sym import Axis, Condition, Facts, Size
+from partita.sym import Axis, Condition, Facts, Size, axes_of
 from partita.sym.expr import terms_of
 
 _MAX_DEPTH = 48
@@ -66,10 +66,6 @@ def formula_of(node: Node, facts: Facts, depth: int = 0) -> Formula | None:
     return None if formula is None else facts.simplify(formula)
 
 
-def axes_in(value: Size | Condition) -> list[Axis]:
-    return [variable for variable in sym.variables_of(value) if isinstance(variable, Axis)]
-
-
 def dim_of(axis: Axis) -> int:
     return int(axis.name[1:])
 
@@ -102,7 +98,7 @@ def _if_small(size: Size) -> Size | None:
 
 def _of_view(op: View, node: Node, source: Formula, facts: Facts) -> Formula:
     varying: Any = source.condition if isinstance(source, Choice) else source
-    if axes := axes_in(varying):
+    if axes := axes_of(varying):
         index = op.source_index(Remap.axes(node.shape), facts.shape(node.operands[0].shape), facts)
         varying = sym.substitute(varying, {axis: index[dim_of(axis)] for axis in axes})
     return replace(source, condition=varying) if isinstance(source, Choice) else varying
@@ -116,7 +112,7 @@ def _of_sizes(node: Node, parts: Sequence[Any]) -> Formula | None:
         return Choice(_COMPARISONS[function](*parts), True, False)
     if function == "cast" and node.dtype == BOOL:
         return Choice(sym.ne(parts[0], 0), True, False)
-    if function not in _ON_SIZES or (function == "mul" and all(map(axes_in, parts))):
+    if function not in _ON_SIZES or (function == "mul" and all(map(axes_of, parts))):
         return None
     return _if_small(_ON_SIZES[function](*parts))
 

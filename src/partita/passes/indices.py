@@ -6,9 +6,9 @@ from partita import sym
 from partita.dtypes import BOOL, INT64
 from partita.graph import Builder, Node, SizeValue
 from partita.ops.primitives import Reduce, Remap
-from partita.passes.formulas import Choice, axes_in, formula_of
+from partita.passes.formulas import Choice, formula_of
 from partita.passes.patterns import beneath_views, filled, function_of, sole_value
-from partita.sym import Facts, Size
+from partita.sym import Facts, Size, axes_of
 
 
 def gather_as_view(builder: Builder, node: Node) -> Node | None:
@@ -52,8 +52,8 @@ def settle_extreme(builder: Builder, node: Node) -> Node | None:
 
 def _extreme(element: Size, facts: Facts, *, is_least: bool) -> Size | None:
     """The least or the greatest value of a size that is linear in its axes."""
-    for axis in axes_in(element):
-        if (line := sym.linear_in(element, axis)) is None or axes_in(line[0]):
+    for axis in axes_of(element):
+        if (line := sym.linear_in(element, axis)) is None or axes_of(line[0]):
             return None
         slope, rest = line
         rises = facts.proves(sym.ge(slope, 0))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from partita.graph import Builder, Node
 from partita.ops.primitives import Expand, Narrow, Permute, Remap, Reshape
-from partita.passes.formulas import axes_in, dim_of
+from partita.passes.formulas import dim_of
 from partita.passes.patterns import repeated
-from partita.sym import Size, all_of, divide, ge, lt
+from partita.sym import Size, all_of, axes_of, divide, ge, lt
 
 
 def merge_with_like(builder: Builder, node: Node) -> Node | None:
@@ -70,9 +70,9 @@ def remap_as_slices(builder: Builder, node: Node) -> Node | None:
     for dim, (position, size) in enumerate(zip(node.op.index, source.shape, strict=True)):
         place, start = -1, position
         step: Size = 1
-        for axis in axes_in(position)[:1]:
+        for axis in list(axes_of(position))[:1]:
             place, (step, start) = dim_of(axis), divide(position, axis)
-        if axes_in(start) or not isinstance(step, int) or step < 1 or 0 <= place in places:
+        if axes_of(start) or not isinstance(step, int) or step < 1 or 0 <= place in places:
             return None
         length = shape[place] if place >= 0 else 1
         if not builder.facts.proves(all_of(ge(start, 0), lt(start + (length - 1) * step, size))):

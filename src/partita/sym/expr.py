@@ -7,14 +7,14 @@ A size is an int, an atom, or a sum of products of atoms. Everything is interned
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeGuard
 
 from partita import limits
 from partita.errors import LimitError
-from partita.interning import Interned
+from partita.interning import Interned, descendants, flat_fields
 
 _MOST_BITS = 256  # Of a coefficient. Ranges are worked out in floats, which must hold products.
 
@@ -24,7 +24,7 @@ class Symbolic(Interned):
 
     @cached_property
     def children(self) -> tuple[Symbolic, ...]:
-        return tuple(_symbolic_parts(self.fields))
+        return tuple(field for field in flat_fields(self.fields) if isinstance(field, Symbolic))
 
     @cached_property
     def variables(self) -> frozenset[Variable]:
@@ -45,14 +45,6 @@ class Symbolic(Interned):
         from partita.sym.printing import show
 
         return show(self)
-
-
-def _symbolic_parts(fields: Iterable[Any]) -> Iterator[Symbolic]:
-    for field in fields:
-        if isinstance(field, Symbolic):
-            yield field
-        elif isinstance(field, tuple):
-            yield from _symbolic_parts(field)
 
 
 def _digest(value: Any) -> int:
@@ -288,17 +280,10 @@ def variables_of(*values: Size | Condition) -> frozenset[Variable]:
     return frozenset().union(*(v.variables for v in values if isinstance(v, Symbolic)))
 
 
+def axes_of(*values: Any) -> frozenset[Axis]:
+    return frozenset(v for v in variables_of(*values) if isinstance(v, Axis))
+
+
 def parts_of(*values: Size | Condition) -> list[Symbolic]:
     """Every distinct subexpression, parts first."""
-    seen: dict[Symbolic, None] = {}
-
-    def visit(value: Symbolic) -> None:
-        if value not in seen:
-            for child in value.children:
-                visit(child)
-            seen[value] = None
-
-    for value in values:
-        if isinstance(value, Symbolic):
-            visit(value)
-    return list(seen)
+    return descendants(value for value in values if isinstance(value, Symbolic))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from partita.backends.cpu import host, machine, target
+from partita.backends.cpu.cores import available_cores
 from partita.backends.cpu.driver import compile_plan
 from partita.backends.cpu.executable import Executable
 from partita.backends.cpu.rewrites import claims as claims
@@ -30,7 +31,7 @@ def compile_cached(source: Graph, optimised: Callable[[], Graph], options: Optio
         (machine.describe(processor), replace(options, threads=None)),
         source,
     )
-    context = host.shared().context(options.threads or host.available_cores())
+    context = host.shared().context(options.threads or available_cores())
     return Executable(source, compiled, lowered, context)
 
 

@@ -13,12 +13,12 @@ from partita.lower.plan import ALIGNMENT
 ALLOCATE, RELEASE, UNLOCK = "partita_allocate", "partita_release", "partita_unlock_memory"
 
 _LARGE = 1 << 16
-_HUGE_PAGE = 1 << 21
+HUGE_PAGE = 1 << 21
 _MOST_BYTES = 1 << 47  # No address space is larger.
 _SPARE_BYTES = 1 << 24  # Kept beyond the most that was ever in use at once.
 _MOST_KEPT = 64
 _PATIENCE = 4096  # Large allocations that may pass a kept block over before it is freed.
-_MADV_HUGEPAGE = 14
+MADV_HUGEPAGE = 14
 
 # The words before each block's first byte.
 _RELEASED_AT, _START, _CAPACITY = -3, -2, -1
@@ -93,8 +93,8 @@ def _allocate(code: Code, size: Value) -> None:
             code.jump_if(fits & (age < _PATIENCE), done)
             _drop_oldest(code, state)
     with code.when(found.value == 0):
-        is_huge = capacity >= _HUGE_PAGE
-        alignment = is_huge.choose(_HUGE_PAGE, ALIGNMENT)
+        is_huge = capacity >= HUGE_PAGE
+        alignment = is_huge.choose(HUGE_PAGE, ALIGNMENT)
         found.value = _fresh(code, capacity, alignment)
         with code.when(found.value == 0):  # The kept blocks may be what stands in the way.
             with _locked(code) as state, code.loop(0, state[_State.KEPT]):
@@ -102,7 +102,7 @@ def _allocate(code: Code, size: Value) -> None:
             found.value = _fresh(code, capacity, alignment)
         if "linux" in code.target.triple:
             with code.when(is_huge & (found.value != 0)):
-                code.call("madvise", found.value, capacity, _MADV_HUGEPAGE)
+                code.call("madvise", found.value, capacity, MADV_HUGEPAGE)
         with _locked(code) as state:
             state[_State.IN_USE] -= (found.value == 0).choose(capacity, 0)
             state[_State.PEAK] = state[_State.PEAK].at_least(state[_State.IN_USE])

@@ -24,8 +24,8 @@ from partita.lower.nests import (
     parameters,
     slot_count,
 )
-from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, axes_of, walk
-from partita.sym import Axis, Size
+from partita.lower.terms import Dot, Load, Nest, Reduction, Store, Term, walk
+from partita.sym import Axis, Size, axes_of
 from partita.sym.expr import Atom
 
 _UNROLLED = (2, 3)

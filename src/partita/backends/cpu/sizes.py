@@ -6,7 +6,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -14,17 +14,11 @@ from llvmlite import ir
 from partita.backends.cpu.code import WORD, Code
 from partita.backends.cpu.values import Value
 from partita.dtypes import BOOL, FLOAT64, INT64
-from partita.errors import LimitError
+from partita.interning import descendants, flat_fields
+from partita.limits import require_64_bits
 from partita.sym import Condition, Facts, Size, Symbol, Symbolic, ge
 from partita.sym.algebra import RELATIONS
 from partita.sym.expr import Broadcast, Compare, Extremum, FloorDiv, Junction, Select, Sum
-
-_TERM_BITS = 104  # Millions of such terms add up within 128 bits.
-
-
-def _require_bits(number: int, bits: int) -> None:
-    if not -(2 ** (bits - 1)) <= number < 2 ** (bits - 1):
-        raise LimitError(f"a size does not fit in 64 bits: it is made from the number {number}")
 
 
 class Sizes:
@@ -46,7 +40,7 @@ class Sizes:
 
     def size(self, size: Size | Condition) -> Value:
         if not isinstance(size, Symbolic):
-            _require_bits(size, 64)
+            require_64_bits(size)
             return self.code.constant(size, BOOL if isinstance(size, bool) else INT64)
         if (value := self.known.get(size)) is None:
             value = self.known[size] = self._compute(size)
@@ -108,10 +102,8 @@ class Sizes:
 class CheckedSizes(Sizes):
     """For sizes that nothing bounds yet. A value that 64 bits cannot hold calls `on_overflow`.
 
-    Sums that are only compared have 128 bits, so that an index such as 2**63 - 1 may be clamped.
+    Sums that are only compared are exact, so that an index such as 2**63 - 1 may be clamped.
     """
-
-    _WIDE = ir.IntType(128)
 
     def __init__(
         self, code: Code, load: Callable[[Any], Value], on_overflow: Callable[[Value], None]
@@ -122,51 +114,53 @@ class CheckedSizes(Sizes):
     def _compute(self, size: Symbolic) -> Value:
         if isinstance(size, Symbol):
             return self._load(size)
+        builder = self.code.builder
         if isinstance(size, Compare):
-            relation = self.code.builder.icmp_signed(
-                size.relation, self._wide(size.value), self._WIDE(0)
-            )
-            return Value(self.code, relation, BOOL)
+            exact = self._exact(size.value, _type_that_holds(size))
+            return Value(self.code, builder.icmp_signed(size.relation, exact, exact.type(0)), BOOL)
         if isinstance(size, FloorDiv) and not isinstance(size.divisor, int):
             is_least = self.size(size.dividend) == -(2**63)
             self._on_overflow(is_least & (self.size(size.divisor) == -1))
         if not isinstance(size, Sum | Extremum | Select):
             return super()._compute(size)
-        builder, wide = self.code.builder, self._wide(size)
-        narrow = builder.trunc(wide, WORD)
-        differs = builder.icmp_signed("!=", builder.sext(narrow, self._WIDE), wide)
+        exact = self._exact(size, _type_that_holds(size))
+        narrow = builder.trunc(exact, WORD)
+        differs = builder.icmp_signed("!=", builder.sext(narrow, exact.type), exact)
         self._on_overflow(Value(self.code, differs, BOOL))
         return Value(self.code, narrow, INT64)
 
-    def _wide(self, size: Size) -> Any:
-        builder = self.code.builder
+    def _exact(self, size: Size, wide: Any) -> Any:
+        builder, exact = self.code.builder, partial(self._exact, wide=wide)
         match size:
             case int():
-                _require_bits(size, _TERM_BITS)
-                return self._WIDE(size)
+                return wide(size)
             case Sum(items):
-                return reduce(builder.add, (self._term(atoms, scale) for atoms, scale in items))
+                return reduce(builder.add, (self._term(*item, wide) for item in items))
             case Extremum(kind, members):
                 relation = "<" if kind == "min" else ">"
                 return reduce(
                     lambda a, b: builder.select(builder.icmp_signed(relation, a, b), a, b),
-                    map(self._wide, members),
+                    map(exact, members),
                 )
             case Select(condition, if_true, if_false):
-                return builder.select(
-                    self.size(condition).ir, self._wide(if_true), self._wide(if_false)
-                )
-        return builder.sext(self.size(size).ir, self._WIDE)
+                return builder.select(self.size(condition).ir, exact(if_true), exact(if_false))
+        return builder.sext(self.size(size).ir, wide)
 
-    def _term(self, atoms: tuple[Size, ...], scale: int) -> Any:
+    def _term(self, atoms: tuple[Size, ...], scale: int, wide: Any) -> Any:
         if not atoms:
-            return self._wide(scale)
-        if abs(scale).bit_length() > _TERM_BITS - 64:
-            atoms, scale = (*atoms, scale), 1
+            return wide(scale)
         builder, whole = self.code.builder, self.size(atoms[0]).ir
         for atom in atoms[1:]:
             outcome = builder.smul_with_overflow(whole, self.size(atom).ir)
             self._on_overflow(Value(self.code, builder.extract_value(outcome, 1), BOOL))
             whole = builder.extract_value(outcome, 0)
-        whole = builder.sext(whole, self._WIDE)
-        return whole if scale == 1 else builder.mul(whole, self._WIDE(scale))
+        whole = builder.sext(whole, wide)
+        return whole if scale == 1 else builder.mul(whole, wide(scale))
+
+
+@lru_cache(maxsize=4096)
+def _type_that_holds(size: Symbolic) -> Any:
+    """For sums of billions of terms, each a word times one of the numbers in `size`."""
+    fields = flat_fields(part.fields for part in descendants([size]))
+    bits = max(number.bit_length() for number in (0, *fields) if isinstance(number, int))
+    return ir.IntType(64 * (2 + (bits + 31) // 64))

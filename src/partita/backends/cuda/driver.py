@@ -13,13 +13,14 @@ from partita import sym
 from partita.backends.cuda import library, scatters
 from partita.backends.cuda.gpus import Gpu
 from partita.backends.cuda.kernels import NARROW, Launch, Source, launches
-from partita.backends.cuda.sizes import HostSizes, within_64_bits
+from partita.backends.cuda.sizes import HostSizes
 from partita.backends.cuda.tensors import TORCH_TYPES
 from partita.backends.cuda.text import define
 from partita.backends.cuda.weights import Weight, weight_on
 from partita.dtypes import INT32, INT64
 from partita.errors import LimitError
 from partita.graph import Check, CheckFailed
+from partita.limits import require_64_bits
 from partita.lower import plan as steps
 from partita.lower.plan import Address, Body, Buffer, Kernel, Part, Plan, Step
 from partita.lower.terms import Call
@@ -134,7 +135,7 @@ class _Writer:
                 case Kernel(bodies, nodes):
                     for count in dict.fromkeys(node.type.numel for node in nodes):
                         if self._facts.interval(count)[1] >= 2**63:  # Positions would wrap.
-                            text.name(f"{self._name(within_64_bits)}({text.size(count)})")
+                            text.name(f"{self._name(require_64_bits)}({text.size(count)})")
                     with (
                         text.block(f"with timed({self._name(step)})")
                         if self._is_timed

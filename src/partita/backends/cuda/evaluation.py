@@ -11,8 +11,8 @@ from typing import Any
 from partita import sym
 from partita.backends.cuda import elements
 from partita.backends.cuda.code import Code, Lanes, Value, mask_of
-from partita.backends.cuda.sizes import within_64_bits
 from partita.dtypes import BOOL, INT32, INT64, DType, computed_in
+from partita.limits import require_64_bits
 from partita.lower import terms
 from partita.lower.nests import accumulator_type, as_reduction
 from partita.lower.terms import Dot, Load, Loops, Reduction, Term
@@ -53,7 +53,7 @@ class Evaluator:
     def size(self, size: Size | Condition) -> Value:
         if not isinstance(size, Symbolic):
             dtype = BOOL if isinstance(size, bool) else self.code.index
-            return self.code.constant(within_64_bits(size), dtype)
+            return self.code.constant(require_64_bits(size), dtype)
         if size not in self._known:
             self._known[size] = self._size(size)
         return self._known[size]
@@ -68,7 +68,7 @@ class Evaluator:
             case Sum(items):
                 products = (
                     " * ".join(
-                        ["{}"] * len(atoms) + [str(within_64_bits(n))] * (n != 1 or not atoms)
+                        ["{}"] * len(atoms) + [str(require_64_bits(n))] * (n != 1 or not atoms)
                     )
                     for atoms, n in items
                 )

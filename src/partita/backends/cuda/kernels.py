@@ -16,8 +16,8 @@ from partita.backends.cuda.schedules import schedule
 from partita.dtypes import INT32, DType, is_float
 from partita.lower.nests import parameters
 from partita.lower.plan import Address, Part
-from partita.lower.terms import Line, Loops, Nest, SizeOf, Term, axes_of, walk
-from partita.sym import Axis, Facts, Size, parts_of
+from partita.lower.terms import Line, Loops, Nest, SizeOf, Term, walk
+from partita.sym import Axis, Facts, Size, axes_of, parts_of
 from partita.sym.expr import Atom, Compare, FloorDiv, Select, Sum, terms_of
 
 ALIGNMENT = 16

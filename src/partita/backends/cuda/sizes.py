@@ -6,15 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from partita.backends.cuda.text import Text
-from partita.errors import LimitError
 from partita.sym import Condition, Shape, Size, Symbol, Symbolic
 from partita.sym.expr import Broadcast, Compare, Extremum, FloorDiv, Junction, Select, Sum
-
-
-def within_64_bits(size: int) -> int:
-    if not -(2**63) <= size < 2**63:
-        raise LimitError(f"the size {size} does not fit in 64 bits")
-    return size
 
 
 class HostSizes(Text):

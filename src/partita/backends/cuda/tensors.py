@@ -70,6 +70,13 @@ def _is_reversed(array: Any) -> bool:
     return min(getattr(array, "strides", None) or (0,)) < 0
 
 
+def _span(tensor: torch.Tensor) -> range:
+    """The addresses from its first element to the end of its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    count = last + 1 if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + count * tensor.element_size())
+
+
 class Tensors(Arrays):
     """Arrays in host memory stay NumPy's. The executable copies those that its kernels read."""
 
@@ -110,6 +117,13 @@ class Tensors(Arrays):
 
     def adapted(self, shortcut: Callable[..., Any], given: Sequence[Any]) -> Callable[..., Any]:
         return shortcut  # It takes tensors as they are.
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        """On a GPU, tensors whose elements lie between each other's are taken to overlap."""
+        own = [_span(x.tensor) for x in (first, second) if isinstance(x, OnDevice)]
+        if len(own) == 2:
+            return max(span.start for span in own) < min(span.stop for span in own)
+        return not own and super().overlap(first, second)
 
     def write(self, given: Any, array: Any, contents: Any) -> None:
         if not isinstance(array, OnDevice):

@@ -11,7 +11,6 @@ from typing import Any
 
 from partita import limits, sym
 from partita.errors import ArgumentError, BoundsError, LimitError, TraceError
-from partita.graph.control import withdraw
 from partita.ops.arguments import as_size
 from partita.ops.calling import admit, operating
 from partita.ops.cutting import loops
@@ -310,5 +309,5 @@ class Mapped(Pieces):
         return pieces
 
     def visited(self) -> None:
-        if self._checks is not None and withdraw(self.builder, self._checks):
+        if self._checks is not None and self.builder.withdraw(self._checks):
             self._checks = None

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from partita.backends.cpu import allocator, pool
+from partita.backends.cpu.allocator import HUGE_PAGE, MADV_HUGEPAGE
 from partita.backends.cpu.code import Code, Module
 from partita.backends.cpu.export import image as images
 from partita.backends.cpu.export.api import Outcome
@@ -18,7 +19,6 @@ from partita.dtypes import INT32, INT64
 from partita.lower.plan import ALIGNMENT
 
 _CORE_MASK_WORDS = 128
-_HUGE_PAGE, _MADV_HUGEPAGE = 1 << 21, 14
 
 
 class Handle(IntEnum):
@@ -60,12 +60,12 @@ def _load(code: Code, name: str, image: images.Image, target: Target) -> None:
     made.value = code.call("calloc", Handle.TABLE + len(image.offsets), 8)
     fail_if(made.value == 0, Outcome.NO_MEMORY, no_memory)
     handle = code.pointer(made.value)
-    alignment = _HUGE_PAGE if image.size >= _HUGE_PAGE else ALIGNMENT
+    alignment = HUGE_PAGE if image.size >= HUGE_PAGE else ALIGNMENT
     refused = code.call("posix_memalign", handle + Handle.BLOCK, alignment, image.size + ALIGNMENT)
     fail_if(refused.to(INT32) != 0, Outcome.NO_MEMORY, no_memory)
     block = handle[Handle.BLOCK]
-    if alignment == _HUGE_PAGE:
-        code.call("madvise", block, image.size, _MADV_HUGEPAGE)
+    if alignment == HUGE_PAGE:
+        code.call("madvise", block, image.size, MADV_HUGEPAGE)
 
     file = code.call("fopen", path, c_string(code, "rbe"))
     cause = code.call("strerror", code.pointer(code.call("__errno_location"), INT32)[0].to(INT64))
