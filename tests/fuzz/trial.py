@@ -23,6 +23,8 @@ from partita.runtime.options import Options
 from tests.fuzz import guards, oracle
 from tests.fuzz.generator import PROBES
 
+_MOST_EXPORTED_PIECES = 100  # PyTorch's own export of many more looks like a hang.
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -91,6 +93,12 @@ class _Donating(_Traced):
 
 
 class _Exported(_Traced):
+    def __init__(self, program):
+        super().__init__(program)
+        values = program.tensors("input", PROBES[0]) | program.tensors("constant", {})
+        if oracle.count_pieces(program, values) > _MOST_EXPORTED_PIECES:
+            raise oracle.NoVerdictError
+
     def compile(self, **options):
         return pt.compile(_Module(self.program).eval(), inputs=self.specs, **options)
 
