@@ -86,7 +86,7 @@ def random_program_agrees(seed, folder, target):
         return program.run(pt, {name: to_numpy(x) for name, x in constants.items()} | given)
 
     try:
-        specs = [given.spec for given in program.inputs.values()]
+        specs = program.specs
         caller = Caller(pt.compile(function, specs, device="reference"), folder, target)
     except (pt.ShapeError, pt.BoundsError, pt.DivisionError):  # It fails at every size.
         return 0
