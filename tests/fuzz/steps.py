@@ -94,7 +94,7 @@ def arithmetic(g, x):
         f"m.{name}({x}, {y})",
         f"m.{name}({y}, {x})",
         f"{x} {g.one_of(*'+-*')} ({number})",
-        f"{x} / {g.one_of(3, 4, f'm.add(m.abs({y}), 1)')}",
+        f"{x} / {g.one_of(3, 4, f'm.add(m.abs({y}), m.ones_like({y}))')}",
         f"m.mul(*m.split_even({x}, 2, {g.dim(x)}))",
     )
 

@@ -161,6 +161,12 @@ def _attempt(function, *args, **kwargs):
         return error
 
 
+def _may_index_outside(program, values):
+    has_empty_input = not all(x.numel() for x in values.values())
+    is_unbounded = re.search(r"x\d+\.abs\(\)[],)]", str(program))
+    return is_unbounded or (has_empty_input and re.search(r"\) \* -?\d \+ ", str(program)))
+
+
 def _judge(program, values, wanted, actual):
     if isinstance(actual, Exception) and not isinstance(actual, pt.Error):
         frames = traceback.extract_tb(actual.__traceback__)[-4:]
@@ -170,7 +176,7 @@ def _judge(program, values, wanted, actual):
         return None
     if isinstance(wanted, Exception):
         return None if isinstance(actual, pt.Error) else Fault("does not refuse", str(wanted)[:200])
-    if isinstance(actual, pt.BoundsError) and re.search(r"x\d+\.abs\(\)[],)]", str(program)):
+    if isinstance(actual, pt.BoundsError) and _may_index_outside(program, values):
         raise oracle.NoVerdictError  # For an empty result, PyTorch may not look at the indices.
     if isinstance(actual, pt.ShapeError) and re.search(r"indices of shape [^)]*\b0", str(actual)):
         raise oracle.NoVerdictError  # PyTorch does not look at the shape of empty indices.
