@@ -4,8 +4,6 @@ import functools
 import math
 import re
 import warnings
-from contextlib import suppress
-from unittest import mock
 
 import numpy as np
 import torch
@@ -111,13 +109,6 @@ _IN_NUMPY = {
     "floor_divide": np.floor_divide, "remainder": np.remainder, "bitwise_or": np.bitwise_or,
 }  # fmt: skip
 EAGER, EXPORTED = _Eager(), _Torch()
-
-
-def count_pieces(program, values):
-    """How many pieces all of the program's cuts give."""
-    with mock.patch(f"{__name__}._Pieces", wraps=_Pieces) as made, suppress(*REFUSALS):
-        program.run(EAGER, values)
-    return sum(len(call.args[0]) for call in made.call_args_list if type(call.args[0]) is tuple)
 
 
 def value_of(code, operands):

@@ -3,12 +3,13 @@
 import io
 import os
 import re
+import signal
 import tempfile
 import traceback
 import warnings
 from collections import Counter
-from contextlib import contextmanager, nullcontext, redirect_stderr
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import onnxruntime
@@ -23,7 +24,7 @@ from partita.runtime.options import Options
 from tests.fuzz import guards, oracle
 from tests.fuzz.generator import PROBES
 
-_MOST_EXPORTED_PIECES = 100  # PyTorch's own export of many more looks like a hang.
+_EXPORT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,6 @@ class _Donating(_Traced):
 
 
 class _Exported(_Traced):
-    def __init__(self, program):
-        super().__init__(program)
-        values = program.tensors("input", PROBES[0]) | program.tensors("constant", {})
-        if oracle.count_pieces(program, values) > _MOST_EXPORTED_PIECES:
-            raise oracle.NoVerdictError
-
     def compile(self, **options):
         return pt.compile(_Module(self.program).eval(), inputs=self.specs, **options)
 
@@ -202,6 +197,26 @@ def _low_thresholds():
         yield
 
 
+class _SlowExport(BaseException):
+    """No `except Exception` on the way may take it for a refusal."""
+
+
+def _give_up(*_):
+    raise _SlowExport
+
+
+def _timed_export(*args, export=torch.export.export, **kwargs):
+    """PyTorch takes a cut's pieces one by one. Its time does not count towards a hang of ours."""
+    ours, _ = signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGPROF, _give_up)
+    signal.setitimer(signal.ITIMER_PROF, _EXPORT_SECONDS)
+    try:
+        return export(*args, **kwargs)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, ours)
+
+
 def _models(way, devices, **options):
     """The reference back end runs the graph as the front end gave it, with no pass applied."""
     with mock.patch.object(pipeline, "optimise", lambda graph, *_: graph):
@@ -214,6 +229,12 @@ def _models(way, devices, **options):
 
 def trial(program, devices=("reference", "cpu")):
     """The first fault or None, and counts of what was compared."""
+    with suppress(_SlowExport), mock.patch.object(torch.export, "export", _timed_export):
+        return _trial(program, devices)
+    return _trial(replace(program, settings=program.settings | {"via": "trace"}), devices)
+
+
+def _trial(program, devices):
     settings = {"via": "trace", "threads": 1} | program.settings
     level = {"PARTITA_CPU": settings["cpu"]} if "cpu" in settings and target.host().is_x86 else {}
     with (
