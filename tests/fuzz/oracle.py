@@ -89,6 +89,11 @@ class _Eager(_Torch):
             return own
         return (x - x.mean(dim, keepdim=True)).square().sum(dim) / (x.size(dim) - correction)
 
+    def batch_norm(self, x, mean, *others):
+        if x.size(1) != len(mean):  # PyTorch does not look at this for an empty tensor.
+            raise ValueError("the channels differ")
+        return F.batch_norm(x, mean, *others)
+
     def layer_norm(self, x, *others):
         wide = torch.promote_types(x.dtype, torch.float32)
         if (x.isfinite() & x.to(wide).square().isinf()).any():

@@ -164,7 +164,7 @@ def cast(g, x):
 @step(7, rounds=True)
 def reduction(g, x):
     dim = g.dim(x)
-    return g.one_of(
+    code = g.one_of(
         f"{x}.{g.one_of('sum', 'sum', 'mean', 'logsumexp')}({g.dims(x)})",
         f"{x}.sum({g.dims(x)})",
         f"{x} - {x}.mean({dim}, keepdim=True)",
@@ -173,6 +173,8 @@ def reduction(g, x):
         f"{x}.cumsum({dim})",
         f"{x}.{g.one_of('softmax', 'softmax', 'log_softmax')}({dim})",
     )
+    g.require(x.is_float or "softmax" not in code)  # PyTorch would take them if they were empty.
+    return code
 
 
 @step(3, rounds=True)

@@ -8,3 +8,8 @@ def test_a_mutated_file_is_refused_or_runs_safely(seeds):
     counts, failures = campaign(seeds)
     assert not failures
     assert min(counts["refused"], counts["ran"]) > len(seeds) / 10
+
+
+def test_the_mutants_that_once_failed_pass():
+    """Each reduces one axis twice."""
+    assert campaign([32518, 32647]) == ({"refused": 2}, {})

@@ -89,8 +89,8 @@ def _problem(node: NodeDef, schema: Schema) -> str | None:
         return f"cannot take {len(node.inputs)} inputs"
     if not own.min_output <= len(node.outputs) <= own.max_output:
         return f"cannot give {len(node.outputs)} outputs"
-    for formal, name in zip(schema.inputs, node.inputs, strict=False):
-        if formal.is_required and not name:
+    for position, name in enumerate(node.inputs):
+        if (formal := schema.formal(position)).is_required and not name:
             return f'lacks its input "{formal.name}"'
     if missing := schema.required - node.kinds.keys():
         return f'lacks its attribute "{min(missing)}"'

@@ -48,6 +48,8 @@ class Reduce(Op):
         (source,) = operands
         for dim in self.dims:
             require_dim(dim, source, self.name)
+        if len(set(self.dims)) < len(self.dims):
+            raise ShapeError(f"{self.name} got the same dim twice in {self.dims}")
         dtype = common_dtype(operands, FUNCTIONS[self.combine].categories, self.name)
         return TensorType(
             tuple(1 if d in self.dims else s for d, s in enumerate(source.shape)), dtype

@@ -56,7 +56,9 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
 
 @translates(*_REDUCTIONS)
 def _reduce(node: Node, x: Tensor) -> Tensor:
-    axes = node.axes(x.ndim) or (() if node.get("noop_with_empty_axes") else tuple(range(x.ndim)))
+    # PyTorch exports a reduction over axis 0 of a scalar as it is, and ONNX Runtime runs it.
+    axes = tuple(axis for axis in node.axes(max(x.ndim, 1)) or () if axis < x.ndim)
+    axes = axes or (() if node.get("noop_with_empty_axes") else tuple(range(x.ndim)))
     result = _REDUCTIONS[node.definition.operator](cast(x, computed_in(x.dtype)), axes)
     return cast(result if node["keepdims"] else without_dims(result, axes), x.dtype)
 
