@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest import mock
 
 import onnxruntime
@@ -98,6 +99,14 @@ class _Exported(_Traced):
         return pt.compile(_Module(self.program).eval(), inputs=self.specs, **options)
 
 
+def _crashes(function):
+    """Some empty tensors end ONNX Runtime's process, which would be taken for a crash of ours."""
+    if not (child := os.fork()):
+        _attempt(function)
+        os._exit(0)
+    return os.waitpid(child, 0)[1] != 0
+
+
 class _Onnx(_Traced):
     """The export fixes some sizes, so it counts only where ONNX Runtime agrees with PyTorch."""
 
@@ -131,8 +140,11 @@ class _Onnx(_Traced):
     def stands_for_program(self, values, wanted):
         if isinstance(wanted, Exception):
             return False
+        run = partial(self._session.run, None, {n: values[n].numpy() for n in self.names})
+        if not all(x.numel() for x in values.values()) and _crashes(run):
+            return False
         try:
-            results = self._session.run(None, {n: values[n].numpy() for n in self.names})
+            results = run()
         except Exception:
             return False
         return not oracle.difference(self.program, values, wanted, [*map(to_torch, results)])
@@ -176,7 +188,7 @@ def _judge(program, values, wanted, actual):
     if isinstance(actual, pt.ShapeError) and re.search(r"indices of shape [^)]*\b0", str(actual)):
         raise oracle.NoVerdictError  # PyTorch does not look at the shape of empty indices.
     if isinstance(actual, pt.Error) and re.search(
-        "on a tensor's values|Runtime assert", str(actual)
+        "on a tensor's values|Runtime assert|exported .* an integral dtype", str(actual)
     ):
         raise oracle.NoVerdictError  # Limits of PyTorch's export.
     if isinstance(actual, Exception):

@@ -34,6 +34,7 @@ _ODD = [None, True, 0.5, "", [], {}, -1, 2**40, 2**62, 2**63, -(2**63), 2**64 + 
 _VOCABULARIES = [[*BY_NAME], [*FUNCTIONS], [*OPERATORS.kinds], ["min", "max", "broadcast"]]
 _MOST_ELEMENTS = 100_000
 
+_TOO_LARGE = "past the limit of 64 bits, which the reference does not have"
 _FUNCTIONS = [
     lambda x, y, n: pt.softmax(x @ WEIGHT, 1)[:, 1:5] * y,
     lambda x, y, n: (x[n:].flip(0).cumsum(0), x.mT.reshape(-1)[::3] + 1, x.size(0) // 2),
@@ -110,8 +111,8 @@ def _is_small(graph, arrays):
 def _outcome(model, arrays):
     try:
         return [np.shape(x) for x in trees.leaves(model(*map(guards.guarded, arrays)))]
-    except pt.Error:
-        return None
+    except pt.Error as error:
+        return _TOO_LARGE if "64 bits" in str(error) else None
 
 
 def trial(seed):
@@ -148,10 +149,10 @@ def trial(seed):
         ]
         if _is_small(graph, arrays):
             own, expected = (_outcome(model, arrays) for model in models)
-            assert own == expected, f"the CPU gives {own}, and the reference {expected}"
+            assert own in (expected, _TOO_LARGE), f"the CPU gives {own}, not {expected}"
             with guards.protecting_starts():
                 _outcome(models[0], arrays)
-            outcome = outcome if own is None else "ran"
+            outcome = "ran" if isinstance(own, list) else outcome
     return outcome
 
 

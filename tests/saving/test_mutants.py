@@ -11,5 +11,6 @@ def test_a_mutated_file_is_refused_or_runs_safely(seeds):
 
 
 def test_the_mutants_that_once_failed_pass():
-    """Each reduces one axis twice."""
-    assert campaign([32518, 32647]) == ({"refused": 2}, {})
+    """Two reduce one axis twice, and two have a position beyond 64 bits."""
+    counts, failures = campaign([32518, 32647, 40650, 42343])
+    assert (counts.total(), failures) == (4, {})

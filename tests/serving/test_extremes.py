@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 import partita as pt
+from partita.ops.shapes import remap
 from tests.serving.models import in_fresh_process
 
 LONG = 2**31 + 1000
@@ -80,6 +81,16 @@ def test_a_number_beyond_64_bits_does_not_wrap_in_a_size(number):
     for start in (lambda n: n // number, lambda n: n * number % 7):
         with pytest.raises(pt.LimitError, match="64 bits"):
             pt.jit(lambda x, start=start: x[start(x.size(0)) :] + 1)(np.ones(6))
+
+
+def test_a_position_whose_dividend_would_wrap_is_refused():
+    def function(x, step):
+        return remap(x, (4,), lambda i: (i * step.size % 5,)) + 1
+
+    model, x = pt.compile(function, [pt.Spec((5,), "float64"), int]), np.arange(5.0)
+    assert model(x, 2**60 + 1).tolist() == [i * (2**60 + 1) % 5 + 1 for i in range(4)]
+    with pytest.raises(pt.LimitError):
+        model(x, 2**62 + 1)
 
 
 @pytest.mark.parametrize("start", [2**63 - 1, 2**62, -(2**63)])

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from partita.dtypes import Array, DType
 from partita.graph import Check, Graph, Node
+from partita.lower.magnitudes import exact_bounds
 from partita.lower.terms import Load, Map, Nest
 from partita.sym import Condition, Size, Symbol, maximum, total
 
@@ -76,6 +77,12 @@ class Kernel:
     @property
     def parts(self) -> list[Part]:
         return [part for body in self.bodies for part in body.parts]
+
+    @property
+    def magnitudes(self) -> list[Size]:
+        """Sizes that must fit in 64 bits. Even what is never stored has positions."""
+        bounds = (bound for part in self.parts for bound in exact_bounds(part.nest))
+        return list(dict.fromkeys((*(node.type.numel for node in self.nodes), *bounds)))
 
     def __repr__(self) -> str:
         operators = ", ".join(dict.fromkeys(filter(None, (n.origin.operator for n in self.nodes))))

@@ -284,6 +284,14 @@ def axes_of(*values: Any) -> frozenset[Axis]:
     return frozenset(v for v in variables_of(*values) if isinstance(v, Axis))
 
 
+def numbers_in(value: Size | Symbolic) -> list[int]:
+    """Every int that its formula holds."""
+    if isinstance(value, int):
+        return [value]
+    fields = flat_fields(part.fields for part in descendants([value]))
+    return [field for field in fields if isinstance(field, int)]
+
+
 def parts_of(*values: Size | Condition) -> list[Symbolic]:
     """Every distinct subexpression, parts first."""
     return descendants(value for value in values if isinstance(value, Symbolic))

@@ -21,11 +21,14 @@ from partita.sym.expr import (
     Sum,
     Symbolic,
     Variable,
+    numbers_in,
 )
 
 
 def evaluate_on_arrays(size: Size, values: Mapping[Any, Any]) -> Any:
     """`size` with its variables given as NumPy arrays, which broadcast."""
+    if any(abs(number) >= 2**31 for number in numbers_in(size)):  # int64 could wrap.
+        values = {variable: np.asarray(array, object) for variable, array in values.items()}
 
     @cache
     def value(part: int | Symbolic) -> Any:

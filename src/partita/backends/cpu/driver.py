@@ -139,9 +139,9 @@ class _Driver:
                     self.checks.append(step)
                     self._status.value = len(self.checks)  # Also if its arithmetic overflows.
                     self._fail_if(~size(condition), len(self.checks))
-                case steps.Kernel(bodies, nodes):
-                    for count in dict.fromkeys(node.type.numel for node in nodes):
-                        size(count)  # Even what is never stored has positions, which must fit.
+                case steps.Kernel(bodies):
+                    for magnitude in step.magnitudes:
+                        size(magnitude)  # For its test of overflow.
                     self._context[Context.KERNEL] = self._kernels[step]
                     self._launch_first(bodies, self._jobs[step])
                 case steps.Allocate(buffer):

@@ -14,11 +14,19 @@ from llvmlite import ir
 from partita.backends.cpu.code import WORD, Code
 from partita.backends.cpu.values import Value
 from partita.dtypes import BOOL, FLOAT64, INT64
-from partita.interning import descendants, flat_fields
 from partita.limits import require_64_bits
 from partita.sym import Condition, Facts, Size, Symbol, Symbolic, ge
 from partita.sym.algebra import RELATIONS
-from partita.sym.expr import Broadcast, Compare, Extremum, FloorDiv, Junction, Select, Sum
+from partita.sym.expr import (
+    Broadcast,
+    Compare,
+    Extremum,
+    FloorDiv,
+    Junction,
+    Select,
+    Sum,
+    numbers_in,
+)
 
 
 class Sizes:
@@ -69,10 +77,8 @@ class Sizes:
         raise KeyError(f"{size} is not bound")
 
     def _monomial(self, atoms: Sequence[Size], scale: int) -> Value:
-        if not atoms:
-            return self.size(scale)
-        whole: Value = reduce(operator.mul, map(self.size, atoms))
-        return whole if scale == 1 else whole * scale
+        factors = atoms if atoms and scale == 1 else (*atoms, scale)
+        return reduce(operator.mul, map(self.size, factors))
 
     def _floored(self, dividend: Value, divisor: Value, size: FloorDiv) -> Value:
         step = size.divisor
@@ -161,6 +167,5 @@ class CheckedSizes(Sizes):
 @lru_cache(maxsize=4096)
 def _type_that_holds(size: Symbolic) -> Any:
     """For sums of billions of terms, each a word times one of the numbers in `size`."""
-    fields = flat_fields(part.fields for part in descendants([size]))
-    bits = max(number.bit_length() for number in (0, *fields) if isinstance(number, int))
+    bits = max(map(int.bit_length, numbers_in(size)), default=0)
     return ir.IntType(64 * (2 + (bits + 31) // 64))

@@ -132,10 +132,10 @@ class _Writer:
                         self._check(step)
                     if is_outermost and not variables_of(condition) - self._shape_symbols():
                         self._facts.assume(condition)
-                case Kernel(bodies, nodes):
-                    for count in dict.fromkeys(node.type.numel for node in nodes):
-                        if self._facts.interval(count)[1] >= 2**63:  # Positions would wrap.
-                            text.name(f"{self._name(require_64_bits)}({text.size(count)})")
+                case Kernel(bodies):
+                    for size in step.magnitudes:
+                        if self._facts.interval(size)[1] >= 2**63:
+                            text.name(f"{self._name(require_64_bits)}({text.size(size)})")
                     with (
                         text.block(f"with timed({self._name(step)})")
                         if self._is_timed

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
-from partita import sym
 from partita.backends.cuda import elements
 from partita.backends.cuda.code import Code, Value
 from partita.backends.cuda.evaluation import MOST_LANES, Evaluator
 from partita.backends.cuda.schedules import schedule
 from partita.dtypes import INT32, DType, is_float
+from partita.lower.magnitudes import bound, exact_bounds
 from partita.lower.nests import parameters
 from partita.lower.plan import Address, Part
 from partita.lower.terms import Line, Loops, Nest, SizeOf, Term, walk
-from partita.sym import Axis, Facts, Size, axes_of, parts_of
-from partita.sym.expr import Atom, Compare, FloorDiv, Select, Sum, terms_of
+from partita.sym import Size, parts_of
+from partita.sym.expr import Atom, Compare, Sum, terms_of
 
 ALIGNMENT = 16
 """Of every buffer on the device, in bytes. It is the widest access."""
@@ -126,34 +126,6 @@ def _magnitudes(nest: Nest) -> tuple[Size, ...]:
     for part in parts_of(*counts, *(size for term in found for size in term.sizes)):
         if isinstance(part, Sum):
             exact += part.terms.values()
-        elif isinstance(part, Compare) or (axes_of(part) and not isinstance(part, Axis)):
-            exact += _operands(part)
-    return tuple(dict.fromkeys(map(_bound, exact)))
-
-
-def _operands(part: sym.Symbolic) -> list[Size]:
-    match part:
-        case FloorDiv(dividend, divisor):
-            return [dividend, divisor]
-        case Select(_, if_true, if_false):
-            return [if_true, if_false]
-        case Compare(_, value):
-            return [value]
-    return [size for size in getattr(part, "members") if not isinstance(size, sym.Predicate)]  # noqa: B009
-
-
-@lru_cache(maxsize=4096)
-def _bound(size: Size) -> Size:
-    """At least `abs(size)`, wherever its axes stand."""
-    if isinstance(size, int):
-        return abs(size)
-    if not axes_of(size):
-        return size if Facts().proves(sym.ge(size, 0)) else sym.maximum(size, -size)
-    match size:
-        case Axis(_, extent):
-            return _bound(extent)
-        case Sum(items):
-            return sym.total(sym.product(map(_bound, atoms)) * abs(n) for atoms, n in items)
-        case FloorDiv(dividend, divisor):
-            return _bound(dividend) // (abs(divisor) if isinstance(divisor, int) else 1) + 1
-    return sym.maximum(*map(_bound, _operands(size)))
+        elif isinstance(part, Compare):
+            exact.append(part.value)
+    return tuple(dict.fromkeys((*map(bound, exact), *exact_bounds(nest))))

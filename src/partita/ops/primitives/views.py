@@ -21,6 +21,7 @@ from partita.sym import (
     any_of,
     clamp,
     eq,
+    floordiv,
     ge,
     le,
     lt,
@@ -138,7 +139,8 @@ class Reshape(View):
                 flat = flat * shape[dim] + index[dim]
             outer: Size = 0
             for count, dim in enumerate(source_dims, 1):
-                position = facts.simplify(flat // product(source[d] for d in source_dims[count:]))
+                inner = product(source[d] for d in source_dims[count:])
+                position = facts.simplify(floordiv(flat, inner))
                 result[dim], outer = position - outer * source[dim], position
         return tuple(result)
 
@@ -227,7 +229,7 @@ class Remap(View):
             return np.empty(shape, source.dtype)
         grid = self._at(np.indices(shape, sparse=True))
         positions = (
-            np.clip(evaluate_on_arrays(position, grid), 0, size - 1)
+            np.asarray(np.clip(evaluate_on_arrays(position, grid), 0, size - 1), INT64)
             for position, size in zip(self.index, source.shape, strict=True)
         )
         return np.broadcast_to(source[tuple(positions)], shape)

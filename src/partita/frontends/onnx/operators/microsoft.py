@@ -175,7 +175,7 @@ def _rotary_embedding(node: Node, x: Tensor, places: Tensor, cos: Tensor, sin: T
     _only(node, inputs=4, outputs=1, attributes=names, scale=[1], is_packed_batching=[0])
     if width := node.get("rotary_embedding_dim"):
         cos, sin = cos[:, : width // 2], sin[:, : width // 2]
-    count = node.get("num_heads") or x.sizes[-1] // (2 * cos.sizes[-1])
+    count = node.get("num_heads") or sym.floordiv(x.sizes[-1], 2 * cos.sizes[-1])
     heads = split_heads(x, count) if x.ndim == 3 else x
     if places.ndim < 2:
         places = (positions(heads.sizes[2], node.builder) + ops.reshape(places, ()))[None]
