@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu-code lint bench
+.PHONY: demo test test-slow test-older-cpus test-gpu-code lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,13 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
+
+# On x86-64: the same answers with the code limited to AVX2, and to the baseline.
+test-older-cpus: $(VENV)/.test
+	for level in x86-64-v3 x86-64; do \
+		PARTITA_CPU=$$level $(BIN)/python -m pytest -q -n auto --dist worksteal \
+			tests/backends/test_conformance.py tests/backends/test_cpu_schedules.py || exit; \
+	done
 
 # With no GPU: Triton's interpreter runs each kernel, which is also compiled for sm_90.
 test-gpu-code: $(VENV)/.test
