@@ -10,7 +10,6 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from unittest import mock
 
 import onnxruntime
@@ -140,7 +139,10 @@ class _Onnx(_Traced):
     def stands_for_program(self, values, wanted):
         if isinstance(wanted, Exception):
             return False
-        run = partial(self._session.run, None, {n: values[n].numpy() for n in self.names})
+
+        def run():
+            return self._session.run(None, {n: values[n].numpy() for n in self.names})
+
         if not all(x.numel() for x in values.values()) and _crashes(run):
             return False
         try:
