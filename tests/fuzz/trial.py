@@ -292,6 +292,8 @@ def _call(program, way, models, sizes, counts):
         actual = model if isinstance(model, Exception) else _attempt(model, *inputs)
         if before != [x.tobytes() for x in inputs]:
             return Fault(f"{device} writes to an input", str(sizes))
+        if device == "reference" and isinstance(actual, MemoryError):
+            continue  # It holds all of attention's scores, which the sandbox may have no room for.
         if fault := _judge(program, values, wanted, actual):
             return Fault(f"{device} {fault.kind}", fault.detail)
     if wanted is None:
