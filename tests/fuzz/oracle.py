@@ -221,8 +221,8 @@ def difference(program, values, wanted, actual):
             wrong = _beyond(ours, theirs, _ROUNDINGS * torch.finfo(theirs.dtype).eps / 2)
             if wrong.any():
                 others = [each[number].double() for each in shaken()]
-                if any((x.isfinite() != theirs.isfinite()).any() for x in others):
-                    raise NoVerdictError
+                if any((_kinds(x) != _kinds(theirs)).any() for x in others):
+                    raise NoVerdictError  # As where a number that may round to 0 meets an infinity.
                 spread = max((x - theirs.double()).nan_to_num(0, 0, 0).abs().max() for x in others)
                 wrong = _beyond(ours, theirs, _ROUNDINGS * spread)
         if wrong.any():
@@ -230,6 +230,11 @@ def difference(program, values, wanted, actual):
             count = f"{int(wrong.sum())} of {math.prod(wrong.shape)} differ"
             return f"{name}{[*at]} is {ours[at].item()}, not {theirs[at].item()}; {count}"
     return None
+
+
+def _kinds(x):
+    """A number for each of: finite, NaN, and the two infinities."""
+    return x.isnan() + 2 * x.isposinf() + 3 * x.isneginf()
 
 
 def _beyond(ours, theirs, slack):
