@@ -171,9 +171,11 @@ def _attempt(function, *args, **kwargs):
 
 
 def _may_index_outside(program, values):
-    has_empty_input = not all(x.numel() for x in values.values())
-    is_unbounded = re.search(r"x\d+\.abs\(\)[],)]", str(program))
-    return is_unbounded or (has_empty_input and re.search(r"\) \* -?\d \+ ", str(program)))
+    if re.search(r"x\d+\.abs\(\)[],)]", str(program)):
+        return True
+    steps = oracle.expected(replace(program, results=tuple(program.steps)), values)
+    by_range = (re.search(r"\) \* -?\d \+ ", step.code) for step in program.steps.values())
+    return any(found and not x.numel() for found, x in zip(by_range, steps, strict=True))
 
 
 def _judge(program, values, wanted, actual):
