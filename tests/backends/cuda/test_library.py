@@ -110,7 +110,8 @@ def test_attention_fits_its_batches_and_heads_into_a_grid(batch, calls, place):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_a_row_masked_with_the_least_float_is_not_taken_to_be_hidden(dtype, calls, place):
-    x, least = torch.randn(1, 2, 3, 8, dtype=dtype), torch.finfo(dtype).min
+    x = torch.linspace(0.25, 1, 48).reshape(1, 2, 3, 8).to(dtype)  # Positive, so nothing cancels.
+    least = torch.finfo(dtype).min
     mask = torch.tensor([[least] * 3, [least, least / 2, -math.inf], [0, -1, least]], dtype=dtype)
     wanted = F.scaled_dot_product_attention(x, x, x, mask)
     seen = calls(F, "scaled_dot_product_attention")
